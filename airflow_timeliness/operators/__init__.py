@@ -1,0 +1,1 @@
+"""What DAG authors put in their DAGs."""
