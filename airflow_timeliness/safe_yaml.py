@@ -147,5 +147,5 @@ for _kind, _pattern in {
     "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)
 _Loader.add_constructor(f"{_TAG}int", lambda _, node: int(node.value))
