@@ -1,0 +1,108 @@
+"""The gap, the time of day and the margin, put together for one state of a source's experience."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import date
+from functools import cached_property
+
+import numpy as np
+
+from airflow_timeliness.schedule.learned.experience import Experience
+from airflow_timeliness.schedule.learned.gap import choose_pattern
+from airflow_timeliness.schedule.learned.history import History
+from airflow_timeliness.schedule.learned.margin import fit_margin, floor, weights_by_age
+from airflow_timeliness.schedule.learned.time_of_day import TimeOfDay
+from airflow_timeliness.schedule.learned.units import DAY, HOUR, Ints, calendar_date
+from airflow_timeliness.schedule.learned.workdays import Workdays
+
+_SAME_WEEKDAY_WEIGHT = 5.0
+_OTHER_PACE_WEIGHT = 0.1
+
+
+class Forecast:
+    """Works in dates and wall times."""
+
+    def __init__(self, experience: Experience, is_holiday: Callable[[date], bool]) -> None:
+        self.history = History(experience)
+        self._is_holiday = is_holiday
+        self._holidays = set(experience.holidays)
+        self._looked_up: set[int] = set()
+        self._workdays = Workdays(self._holidays)
+        self.pattern = choose_pattern(self.history, self._workdays)
+        self._time_of_day = TimeOfDay(self.history, self._workdays)
+
+    def date_after_delivery(self, day: int) -> int:
+        return self._minding_holidays(day, lambda: int(self.pattern.following(np.array([day]), self._workdays)[0]))
+
+    def slot_after(self, day: int) -> int:
+        return self._minding_holidays(day, lambda: self.pattern.slot_after(day, self._workdays))
+
+    def slot_before(self, day: int) -> int:
+        slots = self.pattern.slots(day, day, self._workdays)
+        return int(slots[slots < day][-1])
+
+    def _minding_holidays(self, start: int, find: Callable[[], int]) -> int:
+        """Look up the holidays around the way to a date, and find it again for as long as new ones turn up."""
+        while True:
+            found = find()
+            unknown = set(range(start - 31, found + 32)) - self._looked_up
+            self._looked_up |= unknown
+            if not (new := set(holidays_among(unknown, self._is_holiday)) - self._holidays):
+                return found
+            self._holidays |= new
+            self._workdays = Workdays(self._holidays)
+
+    def expected_on(self, day: int) -> int:
+        return day * DAY + int(self._time_of_day.on(np.array([day]))[0])
+
+    def more_to_come(self, wall: int) -> bool:
+        """Whether a delivery at this time of day has always been followed by another on its date."""
+        history = self.history
+        day = history.date_of(wall)
+        soon = wall - day * DAY + HOUR
+        begun = history.first_clocks[-29:-1] <= soon
+        return bool(begun.sum() >= 7 and history.clocks[-29:-1][begun].min() > soon and self.expected_on(day) > wall)
+
+    def margin(self, start: int, gap: int, sensitivity: str, memory: str) -> int:
+        """For the delivery that is expected ``gap`` days after the date ``start``."""
+        history = self.history
+        least = floor(max(gap, 1))
+        if not len(history.gaps):
+            return least
+        weights = weights_by_age(history.dates[-1] - history.gap_ends, memory)
+        if gap:
+            errors = self._errors
+            past_gaps = history.predicted_gaps[history.judged]
+            if history.usual_gap < 7:
+                weights[(history.gap_starts % 7 == start % 7) & (past_gaps == gap)] *= _SAME_WEEKDAY_WEIGHT
+            weights[(past_gaps > 4 * gap) | (4 * past_gaps < gap)] *= _OTHER_PACE_WEIGHT
+        else:
+            errors = history.clocks[history.judged] - self._time_of_day.on(history.gap_ends)
+        return fit_margin(
+            errors,
+            weights,
+            least=least,
+            most=int(history.gap_ends[-1] - history.gap_ends[0]) * DAY,
+            usual_gap=history.usual_gap,
+            sensitivity=sensitivity,
+        )
+
+    @cached_property
+    def _errors(self) -> Ints:
+        """Past errors, less those that came of not yet knowing the pattern which the source keeps now."""
+        history = self.history
+        errors = history.errors[history.judged]
+        tolerance = floor(1)
+        late = np.flatnonzero(errors > tolerance)
+        if len(late):
+            due = self.pattern.following(history.gap_starts[late], self._workdays)
+            arrived = history.gap_ends[late] * DAY + history.first_clocks[history.judged][late]
+            in_hindsight = arrived - due * DAY - self._time_of_day.on(due)
+            explained = (in_hindsight < errors[late] - tolerance) & (due == history.gap_ends[late])
+            errors[late[explained]] = in_hindsight[explained]
+        return errors
+
+
+def holidays_among(days: set[int] | range, is_holiday: Callable[[date], bool]) -> tuple[int, ...]:
+    return tuple(day for day in days if is_holiday(calendar_date(day)))

@@ -1,0 +1,83 @@
+"""The shapes that a source's dates can have. Each says which date follows a delivery."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from airflow_timeliness.schedule.learned.units import WEEKDAY_NAMES, Ints, weekday
+from airflow_timeliness.schedule.learned.workdays import Workdays
+
+
+class Pattern(ABC):
+    @property
+    @abstractmethod
+    def reach(self) -> int:
+        """Any span of this many days holds a slot, also where holidays have moved some."""
+
+    @abstractmethod
+    def planned(self, start: int, end: int, workdays: Workdays) -> Ints:
+        """At least the slots from ``start`` to ``end``, in any order and whether or not they fall on a holiday."""
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    def slots(self, start: int, end: int, workdays: Workdays) -> Ints:
+        """The dates on which a delivery is due, in order, from before ``start`` until two after ``end``."""
+        return np.unique(workdays.off_holidays(self.planned(start - self.reach, end + 2 * self.reach, workdays)))
+
+    def slot_after(self, date: int, workdays: Workdays) -> int:
+        slots = self.slots(date, date, workdays)
+        return int(slots[slots > date][0])
+
+    def following(self, dates: Ints, workdays: Workdays) -> Ints:
+        """The date due after a delivery on each of ``dates``, which are in order.
+
+        A delivery in the last quarter of the way to a slot is that slot's, come early.
+        """
+        slots = self.slots(int(dates[0]), int(dates[-1]), workdays)
+        ahead = slots.searchsorted(dates, side="right")
+        early = 4 * (slots[ahead] - dates) < slots[ahead] - slots[ahead - 1]
+        return slots[np.minimum(ahead + early, len(slots) - 1)]
+
+
+@dataclass(frozen=True)
+class Cycle(Pattern):
+    """Every so many days on a fixed grid, which a late or an extra delivery does not shift."""
+
+    days: int
+    anchor: int
+
+    @property
+    def reach(self) -> int:
+        return self.days + 14
+
+    def planned(self, start: int, end: int, workdays: Workdays) -> Ints:
+        return np.arange(start + (self.anchor - start) % self.days, end + 1, self.days)
+
+    def describe(self) -> str:
+        if self.days % 7:
+            return "every day" if self.days == 1 else f"every {self.days} days"
+        name = WEEKDAY_NAMES[weekday(np.array([self.anchor]))[0]]
+        return f"{name}s" if self.days == 7 else f"every {self.days // 7} weeks on {name}"
+
+
+@dataclass(frozen=True)
+class Interval(Cycle):
+    """So many days after the last delivery, whenever that was. The anchor is that delivery's date."""
+
+    def following(self, dates: Ints, workdays: Workdays) -> Ints:
+        return workdays.off_holidays(dates + self.days)
+
+    def describe(self) -> str:
+        return "every day" if self.days == 1 else f"about every {self.days} days"
+
+
+def listed(words: list[str]) -> str:
+    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"
+
+
+def ordinal(number: int) -> str:
+    return f"{number}{'th' if 10 < number < 14 else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"
