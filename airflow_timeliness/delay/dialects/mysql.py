@@ -1,0 +1,50 @@
+"""MySQL and MariaDB."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from airflow_timeliness.delay.dialects.base import Dialect, Engine, Kind
+from airflow_timeliness.delay.names import Column, Table
+from airflow_timeliness.delay.session import Session
+
+
+class MySQL(Dialect):
+    name = "MySQL/MariaDB"
+    opening = ("START TRANSACTION READ ONLY",)
+    kinds: ClassVar[Mapping[Any, Kind]] = {
+        7: Kind.INSTANT,
+        12: Kind.LOCAL,
+        10: Kind.DATE,
+        **dict.fromkeys([1, 2, 3, 8, 9, 13], Kind.INTEGER),
+        **dict.fromkeys([4, 5], Kind.FLOAT),
+        **dict.fromkeys([0, 246], Kind.DECIMAL),
+    }
+    text_type = "CHAR"
+    integer_type = "SIGNED"
+    fence = "\nLIMIT 18446744073709551615"
+
+    @classmethod
+    def answers(cls, session: Session) -> bool:
+        # TiDB, Doris and StarRocks speak the protocol, and have no InnoDB of their own.
+        return not session.error_of("SELECT @@innodb_page_size")
+
+    def has_windows(self, table: Table, column: Column) -> bool:
+        return Engine.has_windows(self, table, column)  # MySQL 5.7 has none.
+
+    def concat(self, texts: Sequence[str]) -> str:
+        return f"CONCAT({', '.join(texts)})"
+
+    def matches(self, text: str, regex: str) -> str:
+        # The # is there because $ also matches before a final line break.
+        return f"CONCAT({text}, '#') REGEXP '(?-i)^{regex}#$'"
+
+    def micros(self, time: str, kind: Kind) -> str:
+        if kind is Kind.INSTANT:
+            # Any other function sees a TIMESTAMP in the session's zone. Zero is the date 0000-00-00.
+            return f"CAST(NULLIF(UNIX_TIMESTAMP({time}), 0) * 1000000 AS SIGNED)"
+        return f"TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', {time})"
+
+    def wall_micros(self, text: str) -> str:
+        return self.micros(f"CAST({text} AS DATETIME(6))", Kind.LOCAL)

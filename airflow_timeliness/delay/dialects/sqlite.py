@@ -1,0 +1,50 @@
+"""SQLite, where each value has a type of its own and none is a time."""
+
+from __future__ import annotations
+
+import re
+
+from airflow_timeliness.delay.dialects.base import Dialect, Kind
+from airflow_timeliness.delay.formats import Epoch
+from airflow_timeliness.delay.session import Session
+
+
+class SQLite(Dialect):
+    name = "SQLite"
+    opening = ("PRAGMA query_only = ON", "BEGIN")
+    text_type = "TEXT"
+    integer_type = "INTEGER"
+    float_type = "REAL"
+    fence = "\nLIMIT -1 OFFSET 0"
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        # The library leaves REGEXP to its host. The sqlite3 shell has one too, so the logged SQL runs there.
+        session.connection.create_function("regexp", 2, _regexp, deterministic=True)
+
+    def rounded(self, number: str) -> str:
+        return self.integer(f"ROUND({number})")
+
+    def matches(self, text: str, regex: str) -> str:
+        return f"({text} || '#') REGEXP '^{regex}#$'"
+
+    def micros(self, time: str, kind: Kind) -> str:
+        return self.wall_micros(time)
+
+    def wall_micros(self, text: str) -> str:
+        # The date functions keep milliseconds at best, so the fraction is read apart.
+        seconds = self.integer(f"strftime('%s', SUBSTR({text}, 1, 19))")
+        fraction = self.integer(f"SUBSTR(SUBSTR({text}, 21) || '000000', 1, 6)")
+        return f"({seconds} * 1000000 + {fraction})"
+
+    def epoch_micros(self, value: str, kind: Kind, epoch: Epoch) -> str:
+        from_integer = super().epoch_micros(self.integer(value), Kind.INTEGER, epoch)
+        from_real = super().epoch_micros(value, Kind.FLOAT, epoch)
+        return (
+            f"CASE WHEN typeof({value}) = 'real' THEN {from_real}"
+            f" WHEN {self.text(self.integer(value))} = {self.text(value)} THEN {from_integer} END"
+        )
+
+
+def _regexp(regex: str, text: object) -> bool | None:
+    return None if text is None else re.search(regex, str(text)) is not None

@@ -1,0 +1,183 @@
+"""Turns a stored value into microseconds since 1970.
+
+This is the one judge of what fits a format. The SQL of the dialects only ever accepts a part of what is accepted here,
+and leaves every other value to it, which is why the database and the streaming path agree.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from numbers import Integral
+
+from airflow_timeliness.delay.errors import CheckError, brief
+from airflow_timeliness.delay.interval import MICROSECOND, SECOND
+from airflow_timeliness.delay.patterns import MONTHS, OFFSET_HOURS, WEEKDAYS, split_pattern
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_WALL_EPOCH = EPOCH.replace(tzinfo=None)
+NUMBERS_NEED_A_FORMAT = "numbers need a field format: epoch_seconds, epoch_millis or a pattern such as yyyyMMdd"
+_MONTH_NUMBERS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}
+
+Number = int | float | Decimal
+
+
+class TimeFormat(ABC):
+    name: str
+
+    def micros(self, value: object) -> int:
+        """Read one value. A time without a zone is read as if in UTC, so it is compared as written."""
+        if isinstance(value, str):
+            return self._from_text(value.rstrip(" "))  # CHAR(n) pads with spaces.
+        if isinstance(value, datetime):
+            return (value - (_WALL_EPOCH if value.utcoffset() is None else EPOCH)) // MICROSECOND
+        if isinstance(value, date):
+            return self.micros(datetime.combine(value, time()))
+        if isinstance(value, bytes | bytearray):
+            return self.micros(value.decode())
+        if isinstance(value, float | Decimal) and math.isfinite(value):
+            return self._from_number(value)
+        if isinstance(value, Integral) and not isinstance(value, bool):
+            return self._from_number(int(value))
+        raise ValueError(value)
+
+    def reject_misfits(self, column: str, values: Iterable[object]) -> None:
+        """Raise an error that shows a few of the values that do not fit, if there are any."""
+        misfits: dict[str, object] = {}
+        for value in values:
+            try:
+                self.micros(value)
+            except ValueError:
+                misfits[brief(value)] = value
+                if len(misfits) == 5:
+                    break
+        if misfits:
+            raise CheckError(
+                f"column {column!r} holds values that do not fit {self.name}: {', '.join(misfits)}; "
+                f"{self._advice(list(misfits.values()))}"
+            )
+
+    def _advice(self, misfits: list[object]) -> str:
+        return "correct the field format, or leave these rows out with a filter"
+
+    @abstractmethod
+    def _from_text(self, text: str) -> int: ...
+
+    @abstractmethod
+    def _from_number(self, number: Number) -> int: ...
+
+
+class Epoch(TimeFormat):
+    def __init__(self, name: str, unit: int) -> None:
+        self.name = name
+        self.unit = unit
+        # The years 1 to 9999. Milliseconds taken for seconds fall outside, instead of stretching every gap.
+        self.lowest = -62_135_596_800 * SECOND // unit
+        self.highest = 253_402_300_799 * SECOND // unit
+
+    def _from_text(self, text: str) -> int:
+        if not re.fullmatch(r"-?[0-9]{1,18}(\.[0-9]{1,18})?", text):
+            raise ValueError(text)
+        return self._from_number(Decimal(text))
+
+    def _from_number(self, number: Number) -> int:
+        if not self.lowest <= number <= self.highest:
+            raise ValueError(number)
+        if isinstance(number, float):
+            return math.floor(number * self.unit + 0.5)
+        return math.floor(number * self.unit + Decimal("0.5"))
+
+
+class Iso(TimeFormat):
+    name = "ISO 8601"
+    # `fromisoformat` alone takes any character for the T, and offsets that no zone has.
+    _shape = re.compile(
+        r"[0-9]{4}(-?)[0-9]{2}\1[0-9]{2}"
+        rf"([T ]([01][0-9]|2[0-3])((:?)[0-9]{{2}}(\5[0-9]{{2}}([.,][0-9]+)?)?)?( ?(Z|{OFFSET_HOURS}(:?[0-5][0-9])?))?)?"
+    )
+
+    def _from_text(self, text: str) -> int:
+        text = text.upper()
+        if not self._shape.fullmatch(text):
+            raise ValueError(text)
+        return self.micros(datetime.fromisoformat(text[:11] + text[11:].replace(" ", "")))
+
+    def _from_number(self, number: Number) -> int:
+        raise ValueError(number)
+
+    def _advice(self, misfits: list[object]) -> str:
+        if any(isinstance(value, Number) for value in misfits):
+            return NUMBERS_NEED_A_FORMAT
+        return "give a field format such as 'dd/MM/yyyy HH:mm:ss', or leave these rows out with a filter"
+
+
+class Pattern(TimeFormat):
+    def __init__(self, pattern: str) -> None:
+        self.name = repr(pattern)
+        self.pieces = split_pattern(pattern)
+        self._regex = re.compile(
+            "".join(f"(?P<{piece.field}>{piece.regex})" if piece.field else piece.regex for piece in self.pieces),
+            re.ASCII,
+        )
+
+    def _from_text(self, text: str) -> int:
+        if not (match := self._regex.fullmatch(text)):
+            raise ValueError(text)
+        found = match.groupdict().get
+        year, month, hour = found("year") or "1970", found("month") or "1", int(found("hour") or 0)
+        if half := found("half"):
+            hour = hour % 12 + (12 if half.lower() == "pm" else 0)
+        moment = datetime(
+            int(year) + (2000 if len(year) == 2 else 0),
+            int(month) if month.isdigit() else _MONTH_NUMBERS[month[:3].lower()],
+            int(found("day") or 1),
+            hour,
+            int(found("minute") or 0),
+            int(found("second") or 0),
+            int((found("fraction") or "").ljust(6, "0")[:6]),
+            tzinfo=UTC,
+        )
+        if (weekday := found("weekday")) and not WEEKDAYS[moment.weekday()].startswith(weekday.lower()):
+            raise ValueError(text)
+        return (moment - EPOCH) // MICROSECOND - offset_minutes(found("offset") or "Z") * 60 * SECOND
+
+    def _from_number(self, number: Number) -> int:
+        if number != int(number):
+            raise ValueError(number)
+        digits = str(int(number))
+        # As a number, 01022026 has lost its zero.
+        if self.pieces[0].width == 2 and len(digits) + 1 == sum(piece.width or 0 for piece in self.pieces):
+            digits = f"0{digits}"
+        return self._from_text(digits)
+
+
+def offset_minutes(offset: str) -> int:
+    """Read ``Z``, ``+01``, ``+0100`` or ``+01:00``."""
+    if offset == "Z":
+        return 0
+    minutes = int(offset[1:3]) * 60 + int(offset[3:].lstrip(":") or 0)
+    return -minutes if offset.startswith("-") else minutes
+
+
+ISO = Iso()
+_NAMED = {
+    "epoch_seconds": Epoch("epoch_seconds", SECOND),
+    "epoch_millis": Epoch("epoch_millis", 1000),
+    "epoch_micros": Epoch("epoch_micros", 1),
+}
+
+
+def parse_format(value: object) -> TimeFormat:
+    """Read a rule's field format. None is ISO 8601."""
+    if value is None or value == "":
+        return ISO
+    if not isinstance(value, str):
+        raise CheckError(f"{brief(value)} is not a pattern such as 'yyyy-MM-dd HH:mm:ss'")
+    name = value.strip().lower()
+    if name.startswith(("epoch", "unix")) and name not in _NAMED:
+        raise CheckError(f"{brief(value)} is not known; choose from {', '.join(_NAMED)}")
+    return _NAMED.get(name) or Pattern(value.strip())

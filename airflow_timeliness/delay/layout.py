@@ -1,0 +1,125 @@
+"""Where the fields of a fixed-width time sit in its text, so that SQL can cut them out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from airflow_timeliness.delay.formats import Iso, Pattern, TimeFormat, offset_minutes
+from airflow_timeliness.delay.patterns import Piece, split_pattern
+
+# The fields of ISO 8601: what comes before each, and its value where a pattern lacks it.
+_ISO_FIELDS = [
+    ("", "year", "1970"),
+    ("-", "month", "01"),
+    ("-", "day", "01"),
+    (" ", "hour", "00"),
+    (":", "minute", "00"),
+    (":", "second", "00"),
+]
+_ISO_TEXT = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.(\d{1,6}))?(Z|[+-]\d\d(?::?\d\d)?)?)?")
+
+
+@dataclass(frozen=True)
+class Layout:
+    pieces: tuple[Piece, ...]
+    """All but the offset, which can only come last."""
+    offset: Piece | None = None
+    likely_offsets: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, pieces: Sequence[Piece]) -> Layout | None:
+        offset = pieces[-1] if pieces[-1].field == "offset" else None
+        fixed = tuple(pieces[:-1] if offset else pieces)
+        return cls(fixed, offset) if all(piece.width for piece in fixed) else None
+
+    @classmethod
+    def shared_by(cls, texts: Sequence[str], time_format: TimeFormat) -> Layout | None:
+        """The one layout in which all of a sample is written, if there is one."""
+        layout = None
+        if isinstance(time_format, Pattern):
+            layout = cls.of(time_format.pieces)
+        elif isinstance(time_format, Iso) and texts and (first := _ISO_TEXT.fullmatch(texts[0])):
+            separator, fraction, offset = first.groups()
+            pattern = "yyyy-MM-dd" + (f"'{separator}'HH:mm:ss" if separator else "")
+            pattern += f".{'S' * len(fraction)}" if fraction else ""
+            pattern += ("X" if len(offset) in (3, 5) else "XXX") if offset else ""
+            layout = cls.of(split_pattern(pattern))
+        if (
+            not layout
+            or not texts
+            or layout.fraction_width > 6
+            or not all(re.fullmatch(layout.regex, t) for t in texts)
+        ):
+            return None
+        if not layout.offset:
+            return layout
+        # The start of a table may show only one side of daylight saving.
+        seen = dict.fromkeys(text[layout.width :] for text in texts)
+        likely = dict.fromkeys(_shifted(offset, hours) for hours in (0, 1, -1) for offset in seen)
+        return replace(layout, likely_offsets=tuple(o for o in likely if re.fullmatch(layout.offset.regex, o)))
+
+    @property
+    def width(self) -> int:
+        return sum(piece.width or 0 for piece in self.pieces)
+
+    @property
+    def fraction_width(self) -> int:
+        return sum(piece.width or 0 for piece in self.pieces if piece.field == "fraction")
+
+    @property
+    def regex(self) -> str:
+        return "".join(piece.regex for piece in self.pieces) + (f"({self.offset.regex})" if self.offset else "")
+
+    @property
+    def like(self) -> str:
+        """A LIKE pattern for the length and the literal text."""
+        fixed = "".join("_" * (piece.width or 0) if piece.field else piece.letters for piece in self.pieces)
+        return fixed + ("%" if self.offset else "")
+
+    def wall_parts(self, text: str) -> list[str]:
+        """SQL for the parts that, joined, spell the time as ``yyyy-MM-dd HH:mm:ss`` and its fraction."""
+        written: list[int | str] = []  # A position in the text, or a character of our own.
+        places = self._places()
+        shape = f" {self.like}"
+        for before, field, missing in [*_ISO_FIELDS, *([(".", "fraction", "")] if self.fraction_width else [])]:
+            place = places.get(field)
+            if place and field == "year" and len(place) == 2:
+                before = "20"
+            # A separator that is already in place saves two cuts.
+            if place and written and written[-1] == place[0] - 2 and shape[place[0] - 1] == before:
+                written.append(place[0] - 1)
+            else:
+                written += before
+            written += place or missing
+        runs: list[range | str] = []
+        for item in written:
+            last = runs[-1] if runs else None
+            if isinstance(item, str) and isinstance(last, str):
+                runs[-1] = last + item
+            elif isinstance(last, range) and item == last.stop:
+                runs[-1] = range(last.start, last.stop + 1)
+            else:
+                runs.append(item if isinstance(item, str) else range(item, item + 1))
+        if runs == [range(1, self.width + 1)] and not self.offset:
+            return [text]
+        return [f"'{run}'" if isinstance(run, str) else f"SUBSTR({text}, {run.start}, {len(run)})" for run in runs]
+
+    def offset_text(self, text: str) -> str:
+        return f"SUBSTR({text}, {self.width + 1})"
+
+    def likely_offset(self, text: str, template: str) -> str:
+        """SQL for the offset, written by a template from its minutes. NULL for an offset that is not a likely one."""
+        cases = " ".join(f"WHEN '{o}' THEN {template.format(offset_minutes(o))}" for o in self.likely_offsets)
+        return f"CASE {self.offset_text(text)} {cases} END"
+
+    def _places(self) -> dict[str | None, range]:
+        places, start = {}, 1
+        for piece in self.pieces:
+            places[piece.field] = range(start, start := start + (piece.width or 0))
+        return places
+
+
+def _shifted(offset: str, hours: int) -> str:
+    return offset if offset == "Z" else f"{int(offset[:3]) + hours:+03}{offset[3:]}"

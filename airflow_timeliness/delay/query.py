@@ -1,0 +1,97 @@
+"""The SQL of a count that runs inside the database."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from airflow_timeliness.delay.check import LARGEST_GAPS
+from airflow_timeliness.delay.dialects.base import Dialect, Kind, Reading
+from airflow_timeliness.delay.target import Target
+
+_SUSPECTS = 200
+
+
+@dataclass(frozen=True)
+class Query:
+    target: Target
+    dialect: Dialect
+    reading: Reading
+    sets_nulls_aside: bool
+    """Sort the rows without a time to one end, where they hide no gap. No index gives that order."""
+    has_ties: bool = True
+
+    def totals(self) -> str:
+        """One row: all rows, those with a time, those whose time was read, the gaps, and each order column's values."""
+        timed = "moment" if self.reading.never_null else "has_time"
+        counts = {
+            "all_rows": "COUNT(*)",
+            "timed_rows": f"COUNT({timed})",
+            "read_rows": "COUNT(moment)",
+            "gaps": self.dialect.count_if(self._is_gap),
+        }
+        for key in self.target.order_keys:
+            counts[f"{key}_rows"] = (
+                self.dialect.count_if(f"moment IS NOT NULL AND {key} IS NOT NULL")
+                if self.sets_nulls_aside
+                else f"COUNT({key})"
+            )
+        return _with(self._paired(with_stored=False), f"{_select(counts)}\nFROM tl_paired")
+
+    def largest_gaps(self) -> str:
+        """The microseconds and stored value of the time before and the time after, and then the keys."""
+        shows_stored = self.target.shows_stored_time
+        columns = {}
+        for side, prefix in {"before": "previous_", "after": ""}.items():
+            moment = f"{prefix}moment"
+            columns[f"micros_{side}"] = self.dialect.micros(moment, Kind.LOCAL) if self.reading.is_timestamp else moment
+            columns[f"stored_{side}"] = f"{prefix}stored_time" if shows_stored else "NULL"
+        columns |= {key: key for key in self.target.keys}
+        order = ", ".join(["moment - previous_moment DESC", "moment", *self.target.keys])
+        return _with(
+            self._paired(with_stored=shows_stored),
+            f"{_select(columns)}\nFROM tl_paired\nWHERE {self._is_gap}\nORDER BY {order}\nLIMIT {LARGEST_GAPS}",
+        )
+
+    def suspects(self) -> str:
+        """Some of the values that the reading does not vouch for."""
+        column = self.target.time.sql
+        steps = self._steps({"stored_time": self.dialect.text(column) if self.target.kind.is_time else column})
+        unread = "stored_time IS NOT NULL AND moment IS NULL"
+        return _with(steps, f"SELECT stored_time\nFROM tl_times\nWHERE {unread}\nLIMIT {_SUSPECTS}")
+
+    @property
+    def _is_gap(self) -> str:
+        return self.dialect.longer_than(self.target.check.max_micros, self.reading)
+
+    def _paired(self, with_stored: bool) -> dict[str, str]:
+        target = self.target
+        carried = {alias: column.sql for alias, column in target.keys.items()}
+        order = [key for key in target.sort if self.has_ties or key != "moment" or target.time in target.order]
+        sets_aside = self.sets_nulls_aside and order[0] != "moment"
+        if sets_aside or not self.reading.never_null:
+            carried["has_time"] = f"CASE WHEN {target.time.sql} IS NOT NULL THEN 1 END"
+        if sets_aside:
+            order.insert(0, "has_time")
+        if with_stored:
+            carried["stored_time"] = target.time.sql
+        lagged = ["moment", "stored_time"] if with_stored else ["moment"]
+        return self._steps(carried) | self.dialect.pair("tl_times", list(target.partition_keys), order, lagged)
+
+    def _steps(self, carried: Mapping[str, str]) -> dict[str, str]:
+        """The reading, one named query for each step, with the carried columns passed along to ``tl_times``."""
+        steps, source = {}, self.target.table.rows()
+        fence = self.dialect.fence if len(self.reading.steps) > 1 else ""
+        for number, step in enumerate(self.reading.steps, 1):
+            name = "tl_times" if number == len(self.reading.steps) else f"tl_step_{number}"
+            steps[name] = f"{_select({**carried, **step})}\n{source}{fence}"
+            carried, source = {alias: alias for alias in carried}, f"FROM {name}"
+        return steps
+
+
+def _select(columns: Mapping[str, str]) -> str:
+    return "SELECT " + ",\n       ".join(sql if sql == alias else f"{sql} AS {alias}" for alias, sql in columns.items())
+
+
+def _with(named: Mapping[str, str], final: str) -> str:
+    return "WITH " + ", ".join(f"{name} AS (\n{sql}\n)" for name, sql in named.items()) + f"\n{final}"

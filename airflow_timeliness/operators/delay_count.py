@@ -1,0 +1,253 @@
+"""Operators that count over-long gaps between adjacent rows."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from airflow.providers.common.sql.operators.sql import BaseSQLOperator
+from airflow.sdk.exceptions import AirflowFailException
+
+# The counting code is imported where it runs, so that parsing a DAG file does not pay for it.
+if TYPE_CHECKING:
+    from datetime import datetime, timedelta
+    from os import PathLike
+
+    from airflow.providers.common.sql.hooks.sql import DbApiHook
+    from airflow.sdk import Context
+
+    from airflow_timeliness.delay.check import Check
+
+
+class _DelayOperator(BaseSQLOperator):
+    """Runs every check and publishes every result, and only then fails."""
+
+    template_fields: Sequence[str] = ("table", "filter", "source", *BaseSQLOperator.template_fields)
+    template_fields_renderers = {"filter": "sql"}  # noqa: RUF012
+    ui_color = "#e4f0e8"
+
+    def __init__(
+        self,
+        *,
+        table: str | None = None,
+        filter: str | None = None,
+        source: str | None = None,
+        retry_on_failure: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(retry_on_failure=retry_on_failure, **kwargs)
+        self.table = table
+        self.filter = filter
+        self.source = source
+        self.sql: list[str] = []
+        """What ran, which is where OpenLineage looks for the tables that were read."""
+
+    def _checks(self, context: Context) -> list[Check]:
+        raise NotImplementedError
+
+    def _xcom(self, results: list[dict[str, Any]]) -> Any:
+        raise NotImplementedError
+
+    def execute(self, context: Context) -> Any:
+        from airflow_timeliness.delay.check import unfinished
+        from airflow_timeliness.delay.errors import CheckError
+        from airflow_timeliness.delay.report import headline, report
+        from airflow_timeliness.delay.run import run_check
+
+        try:
+            checks = [self._for_this_run(check, context) for check in self._checks(context)]
+        except CheckError as error:
+            raise AirflowFailException(str(error)) from None
+        self.conn_id = checks[0].conn_id
+
+        results, failures, database_errors = [], [], []
+        for check in checks:
+            try:
+                result = run_check(check, self._hook_for(check))
+            except Exception as error:
+                is_ours = isinstance(error, CheckError)
+                self.log.error("ERROR %s: %s", check.name, error, exc_info=not is_ours)
+                results.append(unfinished(check, error))
+                if is_ours:
+                    failures.append(f"{check.name}: {error}")
+                else:
+                    database_errors.append(error)
+                continue
+            log = {"pass": self.log.info, "warn": self.log.warning, "fail": self.log.error}[result.status]
+            log("%s", report(result))
+            results.append(result.as_json())
+            if check.conn_id == self.conn_id:
+                self.sql.append(result.sql[0])
+            if result.status == "fail":
+                failures.append(headline(result))
+
+        if (failures or database_errors) and self.do_xcom_push:
+            context["ti"].xcom_push("return_value", self._xcom(results))
+        self._deliver(results, context)
+        if failures:
+            self._raise_exception("\n".join(failures))
+        if database_errors:
+            raise database_errors[0]  # It may pass, so the task's retries apply.
+        return self._xcom(results)
+
+    def _for_this_run(self, check: Check, context: Context) -> Check:
+        from airflow_timeliness.delay.errors import CheckError
+        from airflow_timeliness.delay.macros import expand_dates
+
+        if not (conn_id := self.conn_id or check.conn_id):
+            raise CheckError(f"{check.name}: there is no connection; give conn_id, or dataSource.name in a Spec")
+        try:
+            filters = tuple(expand_dates(sql, self._scheduled_time(context)) for sql in check.filters)
+        except CheckError as error:
+            raise CheckError(f"{check.name}: filter: {error}") from None
+        return replace(check, conn_id=conn_id, filters=filters)
+
+    def _scheduled_time(self, context: Context) -> datetime:
+        """When the run was meant to start, in the DAG's zone. A run over a data interval starts at its end."""
+        run = context["dag_run"]
+        return (run.data_interval_end or run.logical_date or run.run_after).astimezone(self.dag.timezone)
+
+    def _hook_for(self, check: Check) -> DbApiHook:
+        # An operator keeps its first hook and that connection's extras, and a Spec may name several connections.
+        twin = copy.copy(self)
+        twin.conn_id, twin.hook_params = check.conn_id, dict(self.hook_params)
+        return twin.get_db_hook()
+
+    def _deliver(self, results: list[dict[str, Any]], context: Context) -> None:
+        if self.source is None:
+            return
+        if not (rows := max(result["rows"] or 0 for result in results)):
+            self.log.warning("No rows were counted, so this is no delivery of %s.", self.source)
+            return
+        from airflow_timeliness.hooks.timeliness import TimelinessHook
+
+        TimelinessHook().record(self.source, context, rows=rows, checks=results)
+
+
+class DelayCountOperator(_DelayOperator):
+    """Count the rows whose time is more than ``max_interval`` after the previous row's, and fail on too many.
+
+    The result goes to XCom whether the check passes or fails.
+
+    :param conn_id: Any SQL connection.
+    :param table: ``table`` or ``schema.table``.
+    :param time_field: The column that holds each row's time.
+    :param max_interval: The longest gap that is fine: ``"10 minutes"``, or a ``timedelta``.
+    :param order_by: The column or columns that say which rows are adjacent. By default, the time field.
+    :param field_format: For text or numbers: a Java-style pattern, ``epoch_seconds`` or ``epoch_millis``.
+        By default, text is ISO 8601.
+    :param filter: A SQL condition. Rows that do not meet it are left out before neighbours are found.
+    :param partition_by: Look for gaps within each value of this column, or of these.
+    :param max_count: How many gaps still pass.
+    :param name: What the log and the result call the check.
+    :param source: Record a delivery of this source when the check saw rows.
+    """
+
+    template_fields: Sequence[str] = (
+        "time_field",
+        "max_interval",
+        "order_by",
+        "field_format",
+        "partition_by",
+        "max_count",
+        "name",
+        *_DelayOperator.template_fields,
+    )
+
+    def __init__(
+        self,
+        *,
+        conn_id: str,
+        table: str,
+        time_field: str,
+        max_interval: str | timedelta,
+        order_by: str | Sequence[str] | None = None,
+        field_format: str | None = None,
+        filter: str | None = None,
+        partition_by: str | Sequence[str] | None = None,
+        max_count: int | str = 0,
+        name: str | None = None,
+        source: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(conn_id=conn_id, table=table, filter=filter, source=source, **kwargs)
+        self.time_field = time_field
+        self.max_interval = max_interval
+        self.order_by = order_by
+        self.field_format = field_format
+        self.partition_by = partition_by
+        self.max_count = max_count
+        self.name = name
+
+    def _checks(self, context: Context) -> list[Check]:
+        from airflow_timeliness.delay.spec import check_from_keywords
+
+        return [check_from_keywords(self)]
+
+    def _xcom(self, results: list[dict[str, Any]]) -> dict[str, Any]:
+        return results[0]
+
+
+class DelaySpecOperator(_DelayOperator):
+    """Run the delay-count rules of a YAML or JSON Spec, and fail if any of them does.
+
+    The list of results goes to XCom whether the rules pass or fail.
+
+    :param spec: A file (absolute, or in the DAG's folder or ``template_searchpath``), its text, or a mapping.
+    :param conn_id: Any SQL connection. By default, each dataset's ``dataSource.name``.
+    :param table: The table, for rules without ``datasets``.
+    :param filter: A SQL condition that applies to every rule.
+    :param source: Record a delivery of this source when a rule saw rows.
+    """
+
+    template_fields: Sequence[str] = ("spec", *_DelayOperator.template_fields)
+    template_fields_renderers = {"spec": "yaml", "filter": "sql"}  # noqa: RUF012
+
+    def __init__(
+        self,
+        *,
+        spec: str | PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        conn_id: str | None = None,
+        table: str | None = None,
+        filter: str | None = None,
+        source: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(conn_id=conn_id, table=table, filter=filter, source=source, **kwargs)
+        self.spec = spec
+
+    def _checks(self, context: Context) -> list[Check]:
+        from jinja2 import TemplateError
+
+        from airflow_timeliness.delay.errors import CheckError
+        from airflow_timeliness.delay.files import find_file, names_a_file, read_file
+        from airflow_timeliness.delay.spec import Spec
+
+        def render(text: str) -> str:
+            environment = self.dag.get_template_env(force_sandboxed=True)
+            try:
+                return environment.from_string(text).render(context)
+            except TemplateError as error:
+                raise CheckError(f"a template cannot be filled in: {error}") from None
+
+        # Not Airflow's `template_ext`, which would read a file of any size at every parse of the DAG, and would
+        # take no absolute or templated path.
+        if names_a_file(self.spec):
+            path = find_file(str(self.spec), [self.dag.folder, *(self.dag.template_searchpath or [])])
+            try:
+                checks = Spec(render(read_file(path))).checks(self.table)
+            except CheckError as error:
+                raise CheckError(f"{path}: {error}") from None
+        else:
+            # Rules from a Variable arrive with their own templates still in them.
+            checks = [
+                replace(check, table=render(check.table), filters=tuple(map(render, check.filters)))
+                for check in Spec(self.spec).checks(self.table)
+            ]
+        shared = (self.filter,) if self.filter and self.filter.strip() else ()
+        return [replace(check, filters=shared + check.filters) for check in checks]
+
+    def _xcom(self, results: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return results
