@@ -10,4 +10,21 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "airflow-provider-timeliness",
         "name": "Timeliness",
         "description": "Tells you when data does not arrive.",
+        "db-managers": ["airflow_timeliness.ledger.db_manager.TimelinessDBManager"],
+        "cli": ["airflow_timeliness.cli.definition.get_cli_commands"],
+        "extra-links": ["airflow_timeliness.operators.links.SourceLink"],
+        "config": {
+            "timeliness": {
+                "description": "Settings of Timeliness for Apache Airflow.",
+                "options": {
+                    "retention_days": {
+                        "description": "How long deliveries, alerts and skips are kept. The API server reads it.",
+                        "version_added": "0.1.0",
+                        "type": "integer",
+                        "example": None,
+                        "default": "1096",
+                    }
+                },
+            }
+        },
     }

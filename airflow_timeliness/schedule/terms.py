@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import Any, Generic, TypeVar
+
+Memory = TypeVar("Memory")
 
 
 class Status(StrEnum):
@@ -45,3 +49,63 @@ class Due:
     @property
     def deadline(self) -> datetime:
         return self.expected_at + self.margin
+
+
+@dataclass(frozen=True)
+class Skip:
+    """A span in which no delivery is coming. Both ends belong to it."""
+
+    starts_at: datetime
+    ends_at: datetime
+    cancelled_at: datetime | None = None
+
+    @property
+    def lasts_until(self) -> datetime:
+        return min(self.ends_at, self.cancelled_at or self.ends_at)
+
+    def covers(self, due: Due) -> bool:
+        if self.cancelled_at and due.deadline > self.cancelled_at:
+            return False
+        return any(self.starts_at <= moment <= self.ends_at for moment in (due.expected_at, due.deadline))
+
+    def lies_between(self, earlier: datetime, later: datetime) -> bool:
+        return max(self.starts_at, earlier) <= min(self.lasts_until, later)
+
+
+@dataclass(frozen=True)
+class Step(Generic[Memory]):
+    """What a schedule makes of one delivery."""
+
+    due: Due
+    memory: Memory
+    reason: str = ""
+    """Why the delivery did or did not meet a deadline."""
+    advice: str = ""
+    """A change to the rule that this delivery suggests."""
+
+
+class Schedule(ABC, Generic[Memory]):
+    """One mode's way to work out deadlines. What it needs of the past travels in its memory."""
+
+    lookback: int
+    """How many of the latest deliveries it takes to work the pending deadline out afresh."""
+
+    @abstractmethod
+    def deliver(self, pending: Due | None, memory: Memory, arrival: Arrival, *, after_break: bool) -> Step[Memory]:
+        """Take a delivery. After a break (a skip, or a time of being disabled) the gap before it means nothing."""
+
+    @abstractmethod
+    def start(self, moment: datetime, memory: Memory) -> Due | None:
+        """What is due first when watching starts at the moment, if that can be said."""
+
+    @abstractmethod
+    def advance(self, pending: Due, moment: datetime, memory: Memory) -> Due:
+        """The first slot expected after the moment, if nothing is delivered until then."""
+
+    @abstractmethod
+    def load(self, stored: Any) -> Memory:
+        """A memory from its JSON value, or an empty one from ``None``."""
+
+    @abstractmethod
+    def dump(self, memory: Memory) -> Any:
+        """A memory as a JSON value."""

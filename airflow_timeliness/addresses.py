@@ -1,0 +1,34 @@
+"""Where people and tasks find the service."""
+
+from __future__ import annotations
+
+from urllib.parse import urlencode
+
+from airflow.configuration import conf
+
+URL_PREFIX = "/timeliness"
+CONNECTION_ID = "timeliness_default"
+
+
+def airflow_url() -> str:
+    """The Airflow UI, without a slash at the end."""
+    base_url = conf.get("api", "base_url", fallback="") or ""
+    if "://" not in base_url:
+        scheme = "https" if conf.get("api", "ssl_cert", fallback="") else "http"
+        base_url = f"{scheme}://localhost:{conf.get('api', 'port')}{base_url}"
+    return base_url.rstrip("/")
+
+
+def overview_url() -> str:
+    return f"{airflow_url()}{URL_PREFIX}/"
+
+
+def source_url(source: str) -> str:
+    # The name goes in the query, because proxies and routers take liberties with an escaped slash in a path.
+    return f"{overview_url()}source?{urlencode({'name': source})}"
+
+
+def api_server_url() -> str:
+    """The API server as workers reach it, which is where they find Airflow's own execution API."""
+    execution_api = conf.get("core", "execution_api_server_url", fallback="")
+    return execution_api.rstrip("/").removesuffix("/execution") if execution_api else airflow_url()

@@ -1,0 +1,75 @@
+"""``record``, ``skip`` and ``delete``."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+
+from airflow_timeliness.cli.terminal import command, moment, show, tell, user
+from airflow_timeliness.ledger import recording, skips
+from airflow_timeliness.ledger.deleting import delete_source
+from airflow_timeliness.ledger.standings import get_standing
+from airflow_timeliness.ledger.store import airflow_ledger
+from airflow_timeliness.names import checked_name
+from airflow_timeliness.row_count import row_count
+from airflow_timeliness.wire import Record
+
+
+@command
+def record(args: Namespace) -> None:
+    rows = None if args.rows is None else row_count(args.rows)
+    if rows == 0:
+        tell("Zero rows is no delivery. Nothing was recorded.")
+        show([], args)
+        return
+    receipt = recording.record(airflow_ledger(), Record(source=checked_name(args.source), rows=rows))
+    show([receipt.model_dump()], args, columns=["source", "delivered_at", "status", "next_deadline", "reason"])
+    if receipt.rule_error:
+        raise ValueError(f"The delivery is stored, but the source's rule is invalid. {receipt.rule_error}")
+
+
+@command
+def skip(args: Namespace) -> None:
+    ledger = airflow_ledger()
+    start, end = moment(args.start, args), moment(args.end, args, end_of_day=True)
+    if args.list:
+        found = skips.list_skips(ledger, args.source)[::-1]
+    elif args.cancel is not None:
+        found = [skips.cancel_skip(ledger, args.cancel, by=user())]
+    elif (args.source is None) == (args.tag is None):
+        raise ValueError("Name either a source or a --tag.")
+    elif args.tag is not None:
+        found = skips.skip_tag(ledger, args.tag, by=user(), reason=args.reason, start=start, end=end)
+    else:
+        found = [
+            skips.skip_source(ledger, checked_name(args.source), by=user(), reason=args.reason, start=start, end=end)
+        ]
+    standings = {name: get_standing(ledger, name) for name in {one.source for one in found}}
+    rows = [
+        one.model_dump() | {"next_deadline": standings[one.source].deadline, "overdue": standings[one.source].overdue}
+        for one in found
+    ]
+    columns = [
+        "id",
+        "source",
+        "starts_at",
+        "ends_at",
+        "reason",
+        "declared_by",
+        "cancelled_at",
+        "next_deadline",
+        "overdue",
+    ]
+    show(rows, args, columns=columns)
+
+
+@command
+def delete(args: Namespace) -> None:
+    ledger = airflow_ledger()
+    get_standing(ledger, args.source)
+    if not args.yes:
+        tell(f"Delete {args.source!r} with its Variable, deliveries and alerts? (y/n)")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise ValueError("Nothing was deleted. Answer y, or pass --yes.")
+    delete_source(ledger, args.source, by=user())
+    show([{"deleted": args.source}], args)

@@ -1,0 +1,99 @@
+"""What all commands share: reading times, printing rows, and failing with a sentence instead of a traceback."""
+
+from __future__ import annotations
+
+import getpass
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, datetime, time, timedelta, tzinfo
+from functools import wraps
+from typing import Any
+
+import pendulum
+import yaml
+from airflow import settings
+from airflow.utils.cli import suppress_logs_and_warning
+from airflow.utils.providers_configuration_loader import providers_configuration_loaded
+from tabulate import tabulate
+
+from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.schedule.replay import in_utc
+from airflow_timeliness.schedule.spelling import quoted, zone_name
+
+
+def command(action: Callable[[Namespace], None]) -> Callable[[Namespace], None]:
+    @suppress_logs_and_warning
+    @providers_configuration_loaded
+    @wraps(action)
+    def run(args: Namespace) -> None:
+        try:
+            action(args)
+        except (LedgerError, ValueError, OSError) as error:
+            raise SystemExit(f"Error: {error}") from None
+
+    return run
+
+
+def user() -> str:
+    return f"{getpass.getuser()} (command line)"
+
+
+def tell(text: str) -> None:
+    """Remarks go to standard error, which leaves standard output to be parsed."""
+    print(_printable(text), file=sys.stderr)
+
+
+def zone_of(args: Namespace) -> tzinfo:
+    """``--timezone``, or Airflow's default zone."""
+    name = getattr(args, "timezone", None)
+    return pendulum.Timezone(zone_name(name)) if name else settings.TIMEZONE
+
+
+def moment(text: str | None, args: Namespace, *, end_of_day: bool = False) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        parsed = datetime.fromisoformat(text.strip())
+        if end_of_day and len(text.strip()) <= len(date.max.isoformat()):
+            parsed = datetime.combine(parsed, time.max)
+        if not 1970 <= parsed.year <= 2200:
+            raise ValueError
+    except ValueError:
+        raise ValueError(f"{quoted(text)} is not a time. Write it like 2026-03-01 or 2026-03-01T07:00+01:00.") from None
+    return in_utc(parsed if parsed.tzinfo else parsed.replace(tzinfo=zone_of(args)))
+
+
+def show(rows: Sequence[Mapping[str, Any]], args: Namespace, *, columns: Sequence[str] | None = None) -> None:
+    """JSON and YAML get every field. A table gets ``columns``, and its times without fractions of a second."""
+    # Airflow's own printer makes text of every number and truth value, and reads "[red]" in a name as markup.
+    zone = zone_of(args)
+    if args.output in ("json", "yaml"):
+        data = json.loads(json.dumps(rows, default=lambda value: _plain(value, zone)))
+        print(json.dumps(data) if args.output == "json" else yaml.safe_dump(data, sort_keys=False, allow_unicode=True))
+    elif rows:
+        headers = list(columns or rows[0])
+        cells = [[_cell(row[name], zone) for name in headers] for row in rows]
+        print(tabulate(cells, headers, tablefmt="presto" if args.output == "table" else "plain", disable_numparse=True))
+    else:
+        print("No data found")
+
+
+def _plain(value: object, zone: tzinfo) -> object:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return value.astimezone(zone).isoformat() if isinstance(value, datetime) else str(value)
+
+
+def _cell(value: object, zone: tzinfo) -> str:
+    if isinstance(value, datetime):
+        return value.astimezone(zone).isoformat(timespec="seconds")
+    if isinstance(value, timedelta):
+        return str(timedelta(seconds=round(value.total_seconds())))
+    return "" if value is None else _printable(str(value))
+
+
+def _printable(text: str) -> str:
+    """Keep users' text from moving the cursor or breaking a row."""
+    return "".join(character if character.isprintable() else " " for character in text)

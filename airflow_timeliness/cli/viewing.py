@@ -1,0 +1,55 @@
+"""``status``, ``history`` and ``alerts``."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from airflow_timeliness.cli.terminal import command, moment, show, tell
+from airflow_timeliness.ledger.alerts import list_alerts
+from airflow_timeliness.ledger.health import health
+from airflow_timeliness.ledger.history import list_deliveries
+from airflow_timeliness.ledger.standings import Standing, get_standing, list_standings
+from airflow_timeliness.ledger.store import airflow_ledger
+
+
+@command
+def status(args: Namespace) -> None:
+    ledger, as_of = airflow_ledger(), moment(args.as_of, args)
+    if args.source is not None:
+        standings = [get_standing(ledger, args.source, as_of=as_of)]
+    else:
+        standings = list_standings(ledger, as_of=as_of, tag=args.tag)
+    standings.sort(key=lambda standing: not standing.overdue)
+    rows = [standing.model_dump() | {"rule": _rule_in_words(standing)} for standing in standings]
+    show(rows, args, columns=["source", "status", "overdue", "last_delivered_at", "deadline", "rule"])
+
+    for standing in standings:
+        if standing.rule_error:
+            tell(f"Warning: {standing.rule_error} The rule shown stays in force.")
+        if standing.advice and (standing.overdue or standing.mode == "learned"):
+            tell(f"{standing.source}: {standing.advice}")
+    for problem in health(ledger).problems:
+        tell(f"Warning: {problem}")
+
+
+def _rule_in_words(standing: Standing) -> str:
+    if standing.mode != "learned" or not standing.enabled:
+        return standing.rule
+    return f"{standing.rule}: {standing.explanation or 'no deadline before its first delivery'}"
+
+
+@command
+def history(args: Namespace) -> None:
+    deliveries = list_deliveries(airflow_ledger(), args.source, as_of=moment(args.as_of, args), limit=args.limit)
+    columns = ["delivered_at", "status", "deadline", "next_deadline", "rows", "dag_id", "imported", "reason"]
+    show([delivery.model_dump() for delivery in reversed(deliveries)], args, columns=columns)
+
+
+@command
+def alerts(args: Namespace) -> None:
+    found = list_alerts(airflow_ledger(), args.source, is_open=args.open or None, limit=args.limit)
+    rows = [
+        alert.model_dump() | {"sending": "; ".join(f"{sent.channel}: {sent.in_words()}" for sent in alert.messages)}
+        for alert in reversed(found)
+    ]
+    show(rows, args, columns=["id", "source", "kind", "deadline", "raised_at", "closed_at", "sending"])

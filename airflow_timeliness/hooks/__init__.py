@@ -1,0 +1,1 @@
+"""The tasks' way to the service."""

@@ -1,0 +1,70 @@
+"""The hook through which tasks record deliveries and the monitor sweeps and sends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from airflow.sdk import BaseHook, Context
+from airflow.sdk.exceptions import AirflowFailException
+from pydantic import BaseModel
+
+from airflow_timeliness import wire
+from airflow_timeliness.hooks.http_transport import HttpTransport
+from airflow_timeliness.names import checked_name
+from airflow_timeliness.sdk_internals import runs_in_process
+
+Transport = Callable[[str, BaseModel], Any]
+
+
+class TimelinessHook(BaseHook):
+    """Reaches the service in the API server, or in this process under ``dag.test()``.
+
+    :param patience: For how many seconds to keep trying while the API server does not answer.
+    :param transport: Another way to the service.
+    """
+
+    def __init__(self, *, patience: float = 300, transport: Transport | None = None) -> None:
+        super().__init__()
+        self._call = transport or (_in_process if runs_in_process() else HttpTransport(patience))
+
+    def record(
+        self, source: str, context: Context, *, rows: int | None = None, checks: Sequence[dict[str, Any]] = ()
+    ) -> wire.Receipt:
+        """Record that this task saw the source's rows. If its rule is invalid, do so and then fail for good."""
+        ti = context["ti"]
+        task = wire.TaskTry(
+            dag_id=ti.dag_id,
+            run_id=ti.run_id,
+            task_id=ti.task_id,
+            map_index=-1 if ti.map_index is None else ti.map_index,
+            try_number=ti.try_number,
+            instance_id=str(ti.id),
+        )
+        request = wire.Record(source=checked_name(source), rows=rows, task=task, checks=list(checks))
+        receipt = wire.Receipt.model_validate(self._call("record", request))
+        self.log.info("Recorded a delivery of %s: %s. %s", receipt.source, receipt.status, receipt.reason)
+        if receipt.next_deadline:
+            self.log.info("The next deadline is %s.", receipt.next_deadline.isoformat(timespec="seconds"))
+        if receipt.rule_error:
+            raise AirflowFailException(
+                f"The delivery is stored, but the source's rule is invalid. {receipt.rule_error}"
+            )
+        return receipt
+
+    def sweep(self, request: wire.Sweep) -> wire.SweepReport:
+        return wire.SweepReport.model_validate(self._call("sweep", request))
+
+    def lease(self, request: wire.Lease) -> wire.Leased:
+        return wire.Leased.model_validate(self._call("lease", request))
+
+    def settle(self, request: wire.Settle) -> None:
+        self._call("settle", request)
+
+
+def _in_process(verb: str, request: BaseModel) -> BaseModel:
+    # Imported here because a worker has no use for the ledger, and no access to its database.
+    from airflow_timeliness.ledger.store import airflow_ledger
+    from airflow_timeliness.ledger.task_verbs import TASK_VERBS
+
+    return TASK_VERBS[verb](airflow_ledger(), request)

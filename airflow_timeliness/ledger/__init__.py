@@ -1,0 +1,1 @@
+"""The tables in the metadata database, and one transaction per verb."""

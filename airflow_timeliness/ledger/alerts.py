@@ -1,0 +1,92 @@
+"""Lists and acknowledges alerts."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from datetime import datetime
+
+from pydantic import BaseModel
+from sqlalchemy import select
+
+from airflow_timeliness.ledger import airflow_tables, tables
+from airflow_timeliness.ledger.errors import NotFound
+from airflow_timeliness.ledger.source import OUTAGE_KINDS, locked, source_id
+from airflow_timeliness.ledger.store import Transaction, batches, reads, writes
+from airflow_timeliness.wire import AlertKind
+
+_alert = tables.alert.c
+
+
+class Message(BaseModel):
+    """How the sending of an alert to one channel went."""
+
+    channel: str
+    attempts: int
+    error: str | None
+    sent_at: datetime | None
+    sent_through: str | None
+
+    def in_words(self) -> str:
+        if self.sent_at is None:
+            return f"failing ({self.error})" if self.error else "waiting"
+        if self.sent_through is None:
+            return "shown in the UI only"
+        return "sent" if self.sent_through.casefold() == self.channel.casefold() else f"sent to {self.sent_through}"
+
+
+class Alert(BaseModel):
+    id: int
+    source: str
+    kind: AlertKind
+    deadline: datetime | None
+    raised_at: datetime
+    closed_at: datetime | None
+    summary: str
+    detail: str
+    acknowledged_at: datetime | None
+    acknowledged_by: str | None
+    messages: list[Message]
+
+
+@reads
+def list_alerts(
+    tx: Transaction,
+    source: str | None = None,
+    *,
+    is_open: bool | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[Alert]:
+    """Newest first."""
+    query = select(tables.alert, tables.source.c.name.label("source")).join_from(tables.alert, tables.source)
+    if source is not None:
+        query = query.where(_alert.source_id == source_id(tx, source))
+    if is_open is not None:
+        query = query.where(_alert.closed_at.is_(None) if is_open else _alert.closed_at.is_not(None))
+    rows = tx.db.execute(query.order_by(_alert.id.desc()).limit(limit).offset(offset)).mappings().all()
+
+    messages = defaultdict(list)
+    for batch in batches([row["id"] for row in rows]):
+        of_batch = select(tables.message).where(tables.message.c.alert_id.in_(batch)).order_by(tables.message.c.id)
+        for message in tx.db.execute(of_batch).mappings():
+            messages[message["alert_id"]].append(dict(message))
+    return [Alert.model_validate({**row, "messages": messages[row["id"]]}) for row in rows]
+
+
+@writes
+def acknowledge(tx: Transaction, alert_id: int, *, by: str) -> None:
+    """Acknowledging one alert of an open outage acknowledges them all, and stops its reminders."""
+    name = tx.db.scalar(
+        select(tables.source.c.name).join_from(tables.alert, tables.source).where(_alert.id == alert_id)
+    )
+    if name is None:
+        raise NotFound(f"There is no alert {alert_id}.")
+    with locked(tx, name) as source:
+        which = _alert.id == alert_id
+        outage = (_alert.source_id == source.id) & _alert.kind.in_(OUTAGE_KINDS) & _alert.closed_at.is_(None)
+        if tx.db.scalar(select(_alert.id).where(which, outage)):
+            which = outage
+            source.columns["remind_at"] = None
+        update = tables.alert.update().where(which, _alert.acknowledged_at.is_(None))
+        if tx.db.execute(update.values(acknowledged_at=source.now, acknowledged_by=by)).rowcount:
+            airflow_tables.audit(tx, "alert_acknowledged", by, source=name, alert=alert_id)

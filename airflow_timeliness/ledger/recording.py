@@ -1,0 +1,40 @@
+"""Records a delivery that a task, a command or a request reports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import bindparam, select
+
+from airflow_timeliness.ledger import airflow_tables, tables
+from airflow_timeliness.ledger.assets import record_events
+from airflow_timeliness.ledger.delivering import deliver, request_digest
+from airflow_timeliness.ledger.rulebook import follow_variable
+from airflow_timeliness.ledger.source import locked
+from airflow_timeliness.ledger.store import Transaction, writes
+from airflow_timeliness.schedule.terms import Arrival
+from airflow_timeliness.wire import Receipt, Record
+
+_REPEATED = select(tables.delivery).where(
+    tables.delivery.c.source_id == bindparam("source_id"), tables.delivery.c.request_digest == bindparam("digest")
+)
+
+
+@writes
+def record(tx: Transaction, request: Record) -> Receipt:
+    """A request that is sent again gets the same receipt. A broken rule costs no delivery: the receipt tells of it."""
+    task = request.task
+    digest = request_digest(*task.model_dump().values()) if task else request_digest(request.request_id or uuid4())
+    run = airflow_tables.find_run(tx.db, task.dag_id, task.run_id) if task else None
+    with locked(tx, request.source, create=True) as source:
+        follow_variable(source)
+        row: Mapping[Any, Any] | None
+        row = tx.db.execute(_REPEATED, {"source_id": source.id, "digest": digest}).mappings().first()
+        if row is None:
+            record_events(source)
+            facts = task.model_dump(include={"dag_id", "run_id", "task_id", "map_index"}) if task else {}
+            facts |= {"request_digest": digest, "row_count": request.rows, "checks": request.checks or None}
+            row = deliver(source, Arrival(source.now, run), **facts)
+        return Receipt.model_validate({**row, "source": source.name, "rule_error": source.columns["rule_error"]})

@@ -1,0 +1,124 @@
+"""How the sources stand now, or stood at a past moment."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, Select, Subquery, func, or_, select, union_all
+
+from airflow_timeliness.ledger import tables
+from airflow_timeliness.ledger.errors import LedgerError, NotFound
+from airflow_timeliness.ledger.source import LONGEST_REACH, reach_span, source_id
+from airflow_timeliness.ledger.store import AnyRow, Transaction, reads
+from airflow_timeliness.schedule.terms import Status
+
+_BY_INITIAL = {status[0]: status for status in Status}
+
+
+class Standing(BaseModel):
+    source: str
+    status: Status
+    overdue: bool
+    last_delivered_at: datetime | None
+    expected_at: datetime | None
+    deadline: datetime | None
+    mode: str
+    rule: str
+    """In words."""
+    explanation: str
+    """How a learned expectation came about."""
+    has_variable: bool
+    rule_error: str | None
+    advice: str
+    """A change to the rule that the latest deliveries suggest. Empty in an as-of view."""
+    enabled: bool
+    owner: str | None
+    tags: list[str]
+    outcomes: list[Status]
+    """Of the latest deliveries, oldest first."""
+
+    @classmethod
+    def of(cls, row: AnyRow, moment: datetime, *, is_past: bool) -> Self:
+        overdue = row.deadline is not None and row.deadline < moment
+        status = Status.DELAYED if overdue else row.last_status if row.enabled else Status.NOT_TRACKED
+        derived = {
+            "source": row.name,
+            "status": status,
+            "overdue": overdue,
+            "rule": row.words,
+            "advice": "" if is_past else row.advice,
+            "tags": [tag for tag in row.tags.split("\n") if tag],
+            "outcomes": [_BY_INITIAL[initial] for initial in row.outcomes],
+        }
+        return cls.model_validate({**row._mapping, **derived})
+
+
+def has_tag(tag: str) -> ColumnElement[bool]:
+    """In any letter case, for a query that has the rule table."""
+    return func.lower(tables.rule.c.tags).contains(func.lower(f"\n{_like_escaped(tag)}\n"), escape="/")
+
+
+def _like_escaped(text: str) -> str:
+    return text.replace("/", "//").replace("%", "/%").replace("_", "/_")
+
+
+def standing_rows(as_of: datetime | None, of_source: int | None = None) -> Subquery:
+    """One row per source that existed at the moment: ``source_id`` and the standing's columns."""
+    source, past = tables.source.c, tables.past_standing.c
+    present = select(source.id.label("source_id"), *(source[name] for name in tables.STANDING))
+    if of_source is not None:
+        present = present.where(source.id == of_source)
+    if as_of is None:
+        return present.subquery("standing")
+    ended = select(past.source_id, *(past[name] for name in tables.STANDING))
+    ended = ended.where(past.valid_from <= as_of, past.valid_until > as_of)
+    if of_source is not None:
+        ended = ended.where(past.source_id == of_source)
+    else:
+        # One short range of the index per reach, instead of everything that ended after the moment.
+        ranges = [
+            (past.reach == reach) & past.valid_until.between(as_of, as_of + reach_span(reach))
+            for reach in range(LONGEST_REACH + 1)
+        ]
+        ended = ended.where(or_(*ranges))
+    return union_all(present.where(source.valid_from <= as_of), ended).subquery("standing")
+
+
+def with_name_and_rule(standing: Subquery) -> Select[Any]:
+    """The columns that ``Standing.of`` takes."""
+    source, rule = tables.source.c, tables.rule.c
+    return (
+        select(standing, source.name, source.advice)
+        .add_columns(rule.mode, rule.words, rule.has_variable, rule.enabled, rule.owner, rule.tags)
+        .join_from(standing, tables.source, source.id == standing.c.source_id)
+        .join(tables.rule, rule.id == standing.c.rule_id)
+    )
+
+
+def viewed_moment(tx: Transaction, as_of: datetime | None) -> datetime:
+    now = tx.now()
+    if as_of is not None and as_of > now:
+        raise LedgerError(f"{as_of.isoformat()} is in the future. An as-of view shows a past moment.")
+    if as_of is not None and as_of < now - tx.ledger.retention:
+        raise LedgerError(f"{as_of.isoformat()} is longer ago than history is kept ({tx.ledger.retention.days} days).")
+    return as_of or now
+
+
+@reads
+def list_standings(tx: Transaction, *, as_of: datetime | None = None, tag: str | None = None) -> list[Standing]:
+    """By name."""
+    moment = viewed_moment(tx, as_of)
+    query = with_name_and_rule(standing_rows(as_of))
+    rows = tx.db.execute(query if tag is None else query.where(has_tag(tag)))
+    return sorted((Standing.of(row, moment, is_past=bool(as_of)) for row in rows), key=lambda found: found.source)
+
+
+@reads
+def get_standing(tx: Transaction, name: str, *, as_of: datetime | None = None) -> Standing:
+    moment = viewed_moment(tx, as_of)
+    row = tx.db.execute(with_name_and_rule(standing_rows(as_of, source_id(tx, name)))).first()
+    if row is None:
+        raise NotFound(f"{name!r} was not yet watched at {moment.isoformat()}.")
+    return Standing.of(row, moment, is_past=bool(as_of))

@@ -1,0 +1,209 @@
+"""The tables. None refers to one of Airflow's, which ``airflow db clean`` empties."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow.utils.sqlalchemy import UtcDateTime
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    SmallInteger,
+    String,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+from sqlalchemy.dialects import mysql
+from sqlalchemy.schema import SchemaItem
+
+REVISION = "0001"
+VERSION_TABLE = "alembic_version_timeliness"
+
+metadata = MetaData(
+    naming_convention={
+        "ix": "%(table_name)s_%(column_0_N_name)s_ix",
+        "uq": "%(table_name)s_%(column_0_N_name)s_uq",
+        "fk": "%(table_name)s_%(column_0_N_name)s_fk",
+        "pk": "%(table_name)s_pk",
+    }
+)
+
+
+class Moment(UtcDateTime):
+    """Airflow's aware datetime, except that MySQL's TIMESTAMP would end in 2038."""
+
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: Dialect) -> Any:
+        return mysql.DATETIME(fsp=6) if dialect.name == "mysql" else self.impl_instance
+
+
+# SQLite counts up only a column that is declared INTEGER.
+BigId = BigInteger().with_variant(Integer, "sqlite")
+LongText = Text().with_variant(mysql.MEDIUMTEXT, "mysql")
+
+
+def _table(name: str, *items: SchemaItem) -> Table:
+    options: dict[str, Any] = {"mysql_charset": "utf8mb4", "mysql_collate": "utf8mb4_bin", "sqlite_autoincrement": True}
+    return Table(f"timeliness_{name}", metadata, Column("id", BigId, primary_key=True), *items, **options)
+
+
+def _belongs_to(parent: str) -> Column[int]:
+    return Column(f"{parent}_id", BigId, ForeignKey(f"timeliness_{parent}.id", ondelete="CASCADE"), nullable=False)
+
+
+def _standing() -> list[Column[Any]]:
+    """All that a status view shows of a source, from one moment until the next change."""
+    return [
+        Column("valid_from", Moment, nullable=False),
+        Column("rule_id", BigId, nullable=False),
+        Column("rule_error", Text),
+        Column("last_status", String(16), nullable=False),
+        Column("last_delivered_at", Moment),
+        Column("expected_at", Moment),
+        Column("deadline", Moment),
+        Column("explanation", Text, nullable=False),
+        # A letter for each of the latest deliveries, oldest first: the initial of its status.
+        Column("outcomes", String(30), nullable=False),
+    ]
+
+
+STANDING = tuple(column.name for column in _standing())
+
+source = _table(
+    "source",
+    Column("name", String(250), nullable=False),
+    # Sources are found by a digest of the name, as no MySQL collation that every version has compares exactly.
+    Column("name_digest", String(64), nullable=False, unique=True),
+    Column("first_seen_at", Moment, nullable=False),
+    Column("watched_since", Moment, nullable=False),
+    *_standing(),
+    Column("memory", JSON(none_as_null=True)),
+    Column("advice", Text, nullable=False),
+    Column("last_dag_id", String(250)),
+    Column("variable_origin", String(16)),
+    Column("variable_fingerprint", String(80)),
+    Column("bad_text_digest", String(64)),
+    Column("asset", Text),
+    Column("asset_since", Moment),
+    # The claim: set when the `missed` alert of an outage is raised, and cleared when the outage ends.
+    Column("missed_at", Moment),
+    Column("remind_at", Moment, index=True),
+    Index(None, "deadline"),
+)
+
+past_standing = _table(
+    "past_standing",
+    _belongs_to("source"),
+    *_standing(),
+    Column("valid_until", Moment, nullable=False),
+    # The row was valid for at most 4 ** reach seconds, so an as-of query knows how far to look for its end.
+    Column("reach", SmallInteger, nullable=False),
+    Index(None, "reach", "valid_until", "valid_from"),
+    Index(None, "source_id", "valid_until"),
+)
+
+rule = _table(
+    "rule",
+    _belongs_to("source"),
+    Column("seen_at", Moment, nullable=False),
+    Column("body", LongText, nullable=False),
+    Column("has_variable", Boolean, nullable=False),
+    # The rest repeats parts of the body, for lists to filter and show without parsing it.
+    Column("mode", String(16), nullable=False),
+    Column("words", Text, nullable=False),
+    Column("enabled", Boolean, nullable=False),
+    Column("owner", String(200)),
+    Column("tags", Text, nullable=False),
+    Index(None, "source_id"),
+)
+
+delivery = _table(
+    "delivery",
+    _belongs_to("source"),
+    Column("request_digest", String(32), nullable=False),
+    Column("delivered_at", Moment, nullable=False, index=True),
+    Column("recorded_at", Moment, nullable=False),
+    Column("status", String(16), nullable=False),
+    Column("expected_at", Moment),
+    Column("deadline", Moment),
+    Column("next_expected_at", Moment),
+    Column("next_deadline", Moment),
+    Column("reason", Text, nullable=False),
+    Column("row_count", BigInteger),
+    Column("imported", Boolean, nullable=False, default=False),
+    Column("dag_id", String(250)),
+    Column("run_id", String(250)),
+    Column("task_id", String(250)),
+    Column("map_index", Integer),
+    Column("run_type", String(50)),
+    Column("run_scheduled_for", Moment),
+    Column("next_run_scheduled_for", Moment),
+    Column("checks", JSON(none_as_null=True)),
+    UniqueConstraint("source_id", "request_digest"),
+    Index(None, "source_id", "delivered_at"),
+)
+
+skip = _table(
+    "skip",
+    _belongs_to("source"),
+    Column("starts_at", Moment, nullable=False),
+    Column("ends_at", Moment, nullable=False, index=True),
+    Column("reason", Text, nullable=False),
+    Column("declared_at", Moment, nullable=False),
+    Column("declared_by", String(250), nullable=False),
+    Column("cancelled_at", Moment),
+    Column("cancelled_by", String(250)),
+    Index(None, "source_id"),
+)
+
+alert = _table(
+    "alert",
+    _belongs_to("source"),
+    Column("kind", String(16), nullable=False),
+    Column("raised_at", Moment, nullable=False),
+    Column("closed_at", Moment, index=True),
+    Column("acknowledged_at", Moment),
+    Column("acknowledged_by", String(250)),
+    # How things stood when it was raised, which is what its message tells however late that goes out.
+    Column("rule_id", BigId, nullable=False),
+    Column("deadline", Moment),
+    Column("last_delivered_at", Moment),
+    Column("dag_id", String(250)),
+    Column("summary", Text, nullable=False),
+    Column("explanation", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    Index(None, "source_id", "raised_at"),
+)
+
+message = _table(
+    "message",
+    _belongs_to("alert"),
+    Column("channel", String(200), nullable=False),
+    Column("attempts", Integer, nullable=False, default=0),
+    Column("send_after", Moment, nullable=False),
+    Column("lease_token", String(64)),
+    Column("leased_until", Moment),
+    Column("error", Text),
+    Column("sent_at", Moment, index=True),
+    # Another channel than the one asked for, if that was unknown. None on a sent row: no monitor had any channel.
+    Column("sent_through", String(250)),
+    Index(None, "alert_id"),
+)
+
+monitor = _table(
+    "monitor",
+    Column("dag_id", String(250), nullable=False, unique=True),
+    Column("channels", JSON, nullable=False),
+    Column("swept_at", Moment, nullable=False),
+    Column("assets_read_at", Moment),
+    Column("backend_cursor", BigId, nullable=False),
+)

@@ -1,0 +1,24 @@
+"""Source names, and the Variables named after them."""
+
+from __future__ import annotations
+
+import unicodedata
+
+VARIABLE_PREFIX = "timeliness__"
+MAX_NAME_CHARS = 200
+
+
+def variable_key(source: str) -> str:
+    return VARIABLE_PREFIX + source
+
+
+def checked_name(source: object) -> str:
+    """Any one line of text is a name. Space around it, such as a template leaves, is not part of it."""
+    if not isinstance(source, str) or not source.strip():
+        raise ValueError(f"A source needs a name, such as 'orders', but got {source!r:.60}.")
+    name = source.strip()
+    if len(name) > MAX_NAME_CHARS:
+        raise ValueError(f"The source name {name[:40]!r}... is longer than {MAX_NAME_CHARS} characters.")
+    if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
+        raise ValueError(f"The source name {name!r} holds a line break or another control character.")
+    return name

@@ -1,0 +1,20 @@
+"""The button on a task that leads to its source's page."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from airflow.sdk import BaseOperator, BaseOperatorLink
+
+if TYPE_CHECKING:
+    from airflow.sdk.types import TaskInstanceKey
+
+
+class SourceLink(BaseOperatorLink):
+    name = "Timeliness"
+
+    def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
+        from airflow_timeliness import addresses
+
+        source = getattr(operator, "source", None)
+        return addresses.source_url(source.strip()) if isinstance(source, str) else addresses.overview_url()

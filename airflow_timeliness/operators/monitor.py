@@ -1,0 +1,113 @@
+"""The DAG that notices missed deadlines and tells the channels."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import DAG, BaseOperator
+
+from airflow_timeliness.operators.links import SourceLink
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+Channels = Mapping[str, Callable[[Any], None]]
+
+# A run should be over when the next one is due.
+_WORK_SECONDS = 40
+
+
+class MonitorOperator(BaseOperator):
+    """Sweep once and send what is waiting. A channel that is down does not fail it: its alerts wait for it.
+
+    :param channels: Notifiers by name.
+    """
+
+    operator_extra_links = (SourceLink(),)
+    shallow_copy_attrs = ("channels",)
+
+    def __init__(self, *, channels: Channels, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.channels = dict(channels)
+
+    def execute(self, context: Context) -> None:
+        from airflow_timeliness.hooks.timeliness import TimelinessHook
+        from airflow_timeliness.notifications.dispatch import dispatch
+        from airflow_timeliness.wire import Sweep
+
+        hook = TimelinessHook(patience=_WORK_SECONDS)
+        stop_at = time.monotonic() + _WORK_SECONDS
+        while True:
+            report = hook.sweep(Sweep(monitor=self.dag_id, channels=list(self.channels)))
+            self.log.info("Raised %d alerts. %d sources are overdue.", report.claimed, report.overdue)
+            dispatch(hook, self.dag_id, self.channels, context, seconds=_WORK_SECONDS)
+            if report.finished or time.monotonic() > stop_at:
+                break
+        if report.failures:
+            raise RuntimeError(f"Some sources could not be brought up to date. {'. '.join(report.failures[:20])}")
+
+
+def monitor_dag(
+    *,
+    channels: Channels | None = None,
+    dag_id: str = "timeliness_monitor",
+    schedule: Any = "* * * * *",
+    pool: str | None = None,
+    queue: str | None = None,
+    executor: str | None = None,
+    **dag_arguments: Any,
+) -> DAG:
+    """Make the monitor. One is enough for all sources.
+
+    :param channels: Airflow notifiers by the names that rules give in ``notify``. Without any, alerts go to the UI.
+    :param dag_id: The DAG's id.
+    :param schedule: How often to sweep. After five minutes without a sweep, the monitor counts as stopped.
+    :param pool: A pool of its own keeps the monitor running when the default pool is full.
+    :param queue: Passed to the task.
+    :param executor: Passed to the task.
+    :param dag_arguments: Passed to ``DAG``, such as ``tags`` or ``default_args``.
+    """
+    _check_channels(channels or {})
+    defaults: dict[str, Any] = {
+        "description": "Raises an alert when a source misses its deadline",
+        "tags": ["timeliness"],
+        "start_date": datetime(2024, 1, 1, tzinfo=UTC),
+        "catchup": False,
+        "max_active_runs": 1,
+        "dagrun_timeout": timedelta(minutes=4),
+        "is_paused_upon_creation": False,
+        # Otherwise a deployment's own limit would pause the monitor after an outage of the API server.
+        "max_consecutive_failed_dag_runs": 0,
+    }
+    placement: dict[str, Any] = {"pool": pool, "queue": queue, "executor": executor}
+    with DAG(dag_id, schedule=schedule, **(defaults | dag_arguments)) as dag:
+        MonitorOperator(
+            task_id="sweep",
+            channels=channels or {},
+            retries=0,
+            depends_on_past=False,
+            priority_weight=1_000_000,
+            weight_rule="absolute",
+            execution_timeout=timedelta(minutes=3),
+            **{name: value for name, value in placement.items() if value is not None},
+        )
+    return dag
+
+
+def _check_channels(channels: object) -> None:
+    example = 'such as channels={"default": SlackNotifier(channel="#data")}'
+    if not isinstance(channels, Mapping):
+        raise TypeError(f"channels maps names to notifiers, {example}.")
+    for name, notifier in channels.items():
+        if (
+            not isinstance(name, str)
+            or not 0 < len(name) <= 200
+            or not callable(notifier)
+            or isinstance(notifier, type)
+        ):
+            raise TypeError(f"The channel {name!r} needs a name of 1 to 200 characters and one notifier, {example}.")
+    if len({name.casefold() for name in channels}) < len(channels):
+        raise ValueError("Two channel names differ only in letter case, which rules cannot tell apart.")

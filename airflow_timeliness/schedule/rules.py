@@ -1,0 +1,234 @@
+"""The rule of a source: one model per mode, which knows its keys, its words and its schedule."""
+
+from __future__ import annotations
+
+import datetime as dt
+from abc import abstractmethod
+from collections.abc import Iterable
+from functools import partial
+from typing import Annotated, Any, Literal, Self
+
+import pendulum
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
+
+from airflow_timeliness.schedule import calendars, spelling
+from airflow_timeliness.schedule.calendar_schedule import CalendarSchedule
+from airflow_timeliness.schedule.calendars import Calendar
+from airflow_timeliness.schedule.days_off import DaysOff, days_off
+from airflow_timeliness.schedule.interval_schedule import IntervalSchedule
+from airflow_timeliness.schedule.learned import Learner
+from airflow_timeliness.schedule.learned_schedule import LearnedSchedule
+from airflow_timeliness.schedule.spelling import WEEKDAYS, Span, clock_text
+from airflow_timeliness.schedule.terms import Arrival, Schedule
+
+DEFAULT_CHANNEL = "default"
+SENSITIVITIES = ("very_low", "low", "moderate", "high", "very_high")
+MEMORIES = ("short", "moderate", "long")
+RUN_TYPES = ("backfill", "manual", "scheduled", "asset_triggered", "asset_materialization", "operator_triggered")
+
+
+def _one_line(value: object) -> object:
+    return " ".join(value.split()) if isinstance(value, str) else value
+
+
+def _choice(choices: tuple[str, ...]) -> BeforeValidator:
+    return BeforeValidator(partial(spelling.one_of, choices=choices))
+
+
+def _earliest_text(value: dt.time | Span) -> str:
+    return clock_text(value) if isinstance(value, dt.time) else f"{value} before"
+
+
+_NO_NUL = r"^[^\x00]*$"
+_LIST = BeforeValidator(spelling.items)
+Label = Annotated[str, Field(min_length=1, max_length=200, pattern=_NO_NUL), BeforeValidator(_one_line)]
+TimeOfDay = Annotated[dt.time, PlainValidator(spelling.time_of_day), PlainSerializer(clock_text)]
+Length = Annotated[Span, PlainValidator(spelling.span), PlainSerializer(str)]
+Holidays = Annotated[DaysOff, PlainValidator(days_off), PlainSerializer(DaysOff.as_list)]
+Earliest = Annotated[dt.time | Span, PlainValidator(spelling.earliest), PlainSerializer(_earliest_text)]
+Weekdays = Annotated[
+    tuple[int, ...],
+    PlainValidator(spelling.weekdays),
+    PlainSerializer(lambda days: [WEEKDAYS[day][:3].lower() for day in days]),
+]
+Days = tuple[int | Literal["last"], ...]
+
+
+class Rule(BaseModel):
+    """The keys that every mode has."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    mode: str
+    timezone: Annotated[str, BeforeValidator(spelling.zone_name)] = "UTC"
+    enabled: bool = True
+    ignore_runs: Annotated[tuple[Annotated[str, _choice(RUN_TYPES)], ...], _LIST] = ()
+    notify: Annotated[tuple[Label, ...], Field(max_length=20), _LIST] = (DEFAULT_CHANNEL,)
+    remind_every: Length | None = None
+    owner: Label | None = None
+    tags: Annotated[tuple[Label, ...], Field(max_length=50), _LIST] = ()
+    description: Annotated[str, Field(max_length=2000, pattern=_NO_NUL)] | None = None
+    asset: Annotated[str, Field(max_length=1500, pattern=_NO_NUL), BeforeValidator(_one_line)] | None = None
+
+    @abstractmethod
+    def schedule(self) -> Schedule[Any]:
+        """What works out this rule's deadlines."""
+
+    @abstractmethod
+    def in_words(self) -> str:
+        """Such as "Mondays and Thursdays by 22:00 America/New_York"."""
+
+    @property
+    def zone(self) -> pendulum.Timezone:
+        return pendulum.Timezone(self.timezone)
+
+    def ignores(self, arrival: Arrival) -> bool:
+        return arrival.run is not None and arrival.run.run_type in self.ignore_runs
+
+    def as_mapping(self) -> dict[str, Any]:
+        """The rule in its standard spelling, without the keys that have their default."""
+        return {"mode": self.mode} | self.model_dump(mode="json", exclude_defaults=True)
+
+    def schedule_keys(self) -> dict[str, Any]:
+        """The keys that bear on deadlines, as opposed to who is told and how."""
+        return self.model_dump(exclude={"notify", "remind_every", "owner", "tags", "description", "asset"})
+
+
+class _RuleWithHolidays(Rule):
+    holidays: Holidays = DaysOff()
+
+    def _holiday_words(self) -> str:
+        names = [f"{name} holidays" for name in self.holidays.calendars]
+        names += [spelling.counted(len(self.holidays.dates), "listed date")] if self.holidays.dates else []
+        return f", except on {_joined(names)}" if names else ""
+
+
+class CalendarRule(_RuleWithHolidays):
+    earliest: Earliest | None = None
+
+    @abstractmethod
+    def calendar(self) -> Calendar: ...
+
+    @abstractmethod
+    def _when(self) -> str: ...
+
+    def schedule(self) -> CalendarSchedule:
+        return CalendarSchedule(self.calendar(), self.earliest)
+
+    def in_words(self) -> str:
+        return f"{self._when()} {self.timezone}{self._holiday_words()}"
+
+
+class _OneTimeOfDay(CalendarRule):
+    time: TimeOfDay
+
+    @abstractmethod
+    def _falls_on(self, day: dt.date) -> bool: ...
+
+    @abstractmethod
+    def _days_in_words(self) -> str: ...
+
+    def calendar(self) -> Calendar:
+        return Calendar(self._falls_on, (self.time,), self.zone, self.holidays)
+
+    def _when(self) -> str:
+        return f"{self._days_in_words()} by {clock_text(self.time)}"
+
+
+class Daily(_OneTimeOfDay):
+    mode: Literal["daily"] = "daily"
+
+    def _falls_on(self, day: dt.date) -> bool:
+        return True
+
+    def _days_in_words(self) -> str:
+        return "Every day"
+
+
+class Weekly(_OneTimeOfDay):
+    mode: Literal["weekly"] = "weekly"
+    weekdays: Weekdays
+
+    def _falls_on(self, day: dt.date) -> bool:
+        return day.weekday() in self.weekdays
+
+    def _days_in_words(self) -> str:
+        return "Weekdays" if self.weekdays == (0, 1, 2, 3, 4) else _joined(f"{WEEKDAYS[d]}s" for d in self.weekdays)
+
+
+class Monthly(_OneTimeOfDay):
+    mode: Literal["monthly"] = "monthly"
+    days: Annotated[Days, BeforeValidator(partial(spelling.days_of_month, highest=31))] = ()
+    business_days: Annotated[Days, BeforeValidator(partial(spelling.days_of_month, highest=23))] = ()
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_day(self) -> Self:
+        if bool(self.days) == bool(self.business_days):
+            raise ValueError("Give either days, such as [1, 15, last], or business_days, such as [3].")
+        return self
+
+    def _falls_on(self, day: dt.date) -> bool:
+        if self.days:
+            return calendars.is_day_of_month(day, self.days)
+        return calendars.is_business_day_of_month(day, self.business_days, self.holidays)
+
+    def _days_in_words(self) -> str:
+        days = _joined(_ordinal(day) for day in self.days or self.business_days)
+        return f"The {days} {'day' if self.days else 'business day'} of the month"
+
+
+class Cron(CalendarRule):
+    mode: Literal["cron"] = "cron"
+    cron: Annotated[str, Field(max_length=500), BeforeValidator(calendars.cron_line)]
+
+    def calendar(self) -> Calendar:
+        return calendars.cron_calendar(self.cron, self.zone, self.holidays)
+
+    def _when(self) -> str:
+        words = calendars.parsed_cron(self.cron).explain()
+        return (f"By {words.removeprefix('At ')}" if words.startswith("At ") else words) + ","
+
+
+class TimeBetween(Rule):
+    mode: Literal["time_between"] = "time_between"
+    interval: Length
+
+    def schedule(self) -> IntervalSchedule:
+        return IntervalSchedule(self.interval, self.zone)
+
+    def in_words(self) -> str:
+        return f"At most {self.interval} between deliveries"
+
+
+class Learned(_RuleWithHolidays):
+    mode: Literal["learned"] = "learned"
+    sensitivity: Annotated[str, _choice(SENSITIVITIES)] = "moderate"
+    memory: Annotated[str, _choice(MEMORIES)] = "moderate"
+
+    def schedule(self) -> LearnedSchedule:
+        learner = Learner(self.zone, self.holidays.is_holiday, self.sensitivity, self.memory)
+        return LearnedSchedule(learner)
+
+    def in_words(self) -> str:
+        sensitivity = "" if self.sensitivity == "moderate" else f", {self.sensitivity.replace('_', ' ')} sensitivity"
+        return f"Learned from its history{sensitivity}{self._holiday_words()}"
+
+
+MODES: dict[str, type[Rule]] = {
+    "daily": Daily,
+    "weekly": Weekly,
+    "monthly": Monthly,
+    "cron": Cron,
+    "time_between": TimeBetween,
+    "learned": Learned,
+}
+
+
+def _joined(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _ordinal(day: int | str) -> str:
+    suffixes: dict[int | str, str] = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st", "last": ""}
+    return f"{day}{suffixes.get(day, 'th')}"

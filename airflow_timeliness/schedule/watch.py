@@ -1,0 +1,150 @@
+"""How one source stands, and how deliveries, skips and rule changes move it. The ledger and ``replay`` share this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, Self
+
+from airflow_timeliness.schedule.learned_schedule import LearnedSchedule
+from airflow_timeliness.schedule.rules import Learned, Rule
+from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Status
+
+History = Callable[[Rule, int], Sequence[Arrival]]
+"""Gives so many of the source's latest deliveries that the rule does not ignore, oldest first."""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """Why a delivery got its status, and what was due after it."""
+
+    delivered_at: datetime
+    status: Status
+    against: Due | None
+    next_due: Due | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class Watch:
+    rule: Rule
+    schedule: Schedule[Any]
+    since: datetime
+    """When the source was first seen, or last enabled."""
+    memory: Any
+    due: Due | None = None
+    status: Status = Status.IN_TIME
+    """That of the last judged delivery."""
+    last_delivered_at: datetime | None = None
+    advice: str = ""
+
+    @classmethod
+    def blank(cls, rule: Rule, since: datetime) -> Self:
+        """A source of which nothing is due yet."""
+        schedule = rule.schedule()
+        return cls(rule, schedule, since, schedule.load(None))
+
+    def is_overdue(self, now: datetime) -> bool:
+        return self.due is not None and now > self.due.deadline
+
+    def deliver(self, arrival: Arrival, skips: Sequence[Skip] = ()) -> tuple[Self, Judgement]:
+        at, last = arrival.at, self.last_delivered_at
+        if arrival.run and self.rule.ignores(arrival):
+            reason = f"The rule ignores {arrival.run.run_type} runs."
+            return self, Judgement(at, Status.NOT_TRACKED, None, self.due, reason)
+        if not self.rule.enabled:
+            watch = replace(self, last_delivered_at=max(at, last or at))
+            return watch, Judgement(at, Status.NOT_TRACKED, None, None, "The source is not enabled.")
+        if last and at < last:
+            return self, Judgement(at, Status.IN_TIME, self.due, self.due, "A later delivery was recorded before it.")
+
+        status = Status.DELAYED if self.is_overdue(at) else Status.IN_TIME
+        after_break = last is not None and (last < self.since <= at or any(s.lies_between(last, at) for s in skips))
+        step = self.schedule.deliver(self.due, self.memory, arrival, after_break=after_break)
+        watch = replace(self, due=step.due, memory=step.memory, status=status, last_delivered_at=at, advice=step.advice)
+        # An asset event can be older than the watch, but nothing was due before the watch began.
+        watch = watch._not_due_before(self.since).skipping(skips)
+        return watch, Judgement(at, status, self.due, watch.due, step.reason)
+
+    def skipping(self, skips: Sequence[Skip]) -> Self:
+        """Move the pending deadline past every skip that covers it."""
+        due = self.due
+        while due and (skip := next((skip for skip in skips if skip.covers(due)), None)):
+            due = self.schedule.advance(due, max(skip.lasts_until, due.expected_at), self.memory)
+        if due == self.due:
+            return self
+        # A calendar's advice is about one deadline.
+        return replace(self, due=due, advice=self.advice if isinstance(self.rule, Learned) else "")
+
+    def plain_skip(self, now: datetime) -> Skip | None:
+        """The span that skips the pending deadline, and of an overdue source every one that has passed."""
+        if self.due is None:
+            return None
+        return Skip(self.due.expected_at, now if self.is_overdue(now) else self.due.expected_at)
+
+    def restoring(self, history: History, skips: Sequence[Skip], now: datetime) -> Self:
+        """After a skip is cancelled: bring back its deadlines that are still ahead and that no delivery has met."""
+        if self.due is None or self.is_overdue(now):
+            return self
+        due = self._succeeded_by(self._reworked(self.rule, self.since, history, skips), skips, now).due
+        return replace(self, due=due) if due and due.deadline < self.due.deadline else self
+
+    def under(self, rule: Rule, history: History, skips: Sequence[Skip], now: datetime) -> Self:
+        """Change the rule. That opens no outage, and closes one only if the new rule would not have had it."""
+        if rule.schedule_keys() == self.rule.schedule_keys():
+            return replace(self, rule=rule)
+        if not rule.enabled:
+            return replace(self.blank(rule, self.since), status=self.status, last_delivered_at=self.last_delivered_at)
+        watch = self._reworked(rule, self.since if self.rule.enabled else now, history, skips)
+        return self._succeeded_by(watch, skips, now)
+
+    def afresh(self, history: History, skips: Sequence[Skip], now: datetime) -> Self:
+        """Work everything out from the history, as for a new source or after an import. That opens no outage."""
+        if not self.rule.enabled:
+            return self
+        return self._succeeded_by(self._replayed(self.rule, self.since, history, skips), skips, now)
+
+    def upcoming(self, skips: Sequence[Skip] = ()) -> Iterator[Due]:
+        """The pending deadline and those that follow it, without end."""
+        watch = self
+        while watch.due:
+            yield watch.due
+            following = watch.schedule.advance(watch.due, watch.due.expected_at, watch.memory)
+            watch = replace(watch, due=following).skipping(skips)
+
+    def _succeeded_by(self, watch: Self, skips: Sequence[Skip], now: datetime) -> Self:
+        if self.is_overdue(now) and watch.is_overdue(now):
+            return replace(watch, due=self.due)
+        return watch._not_due_before(now).skipping(skips)
+
+    def _reworked(self, rule: Rule, since: datetime, history: History, skips: Sequence[Skip]) -> Self:
+        """The watch as it would be had the rule been in force."""
+        schedule = rule.schedule()
+        if isinstance(schedule, LearnedSchedule) and self.memory is not None and _learns_alike(rule, self.rule):
+            due = schedule.learner.expect(self.memory)
+            return replace(self, rule=rule, schedule=schedule, due=due)._not_due_before(since).skipping(skips)
+        return self._replayed(rule, since, history, skips)
+
+    def _replayed(self, rule: Rule, since: datetime, history: History, skips: Sequence[Skip]) -> Self:
+        schedule = rule.schedule()
+        due, memory, last, advice = None, schedule.load(None), None, ""
+        for arrival in history(rule, schedule.lookback):
+            after_break = last is not None and any(skip.lies_between(last, arrival.at) for skip in skips)
+            step = schedule.deliver(due, memory, arrival, after_break=after_break)
+            due, memory, last, advice = step.due, step.memory, arrival.at, step.advice
+        if last is None or last < since:
+            due, advice = schedule.start(since, memory), ""
+        watch = replace(self, rule=rule, schedule=schedule, since=since, memory=memory, due=due, advice=advice)
+        return replace(watch, last_delivered_at=last or self.last_delivered_at).skipping(skips)
+
+    def _not_due_before(self, moment: datetime) -> Self:
+        if self.due is None or not self.is_overdue(moment):
+            return self
+        return replace(self, due=self.schedule.advance(self.due, moment, self.memory))
+
+
+def _learns_alike(rule: Rule, other: Rule) -> bool:
+    """Sensitivity and memory change how experience is read, not what is in it."""
+    neutral = {"sensitivity": None, "memory": None}
+    return rule.schedule_keys() | neutral == other.schedule_keys() | neutral

@@ -1,0 +1,1 @@
+"""The plugin's routes in the API server."""
