@@ -18,6 +18,8 @@ _MEAN_MONTH = 30.44 * DAY
 
 @dataclass(frozen=True)
 class DagSchedule:
+    latest_run: datetime | None = None
+    """When the latest scheduled run that delivered was meant to start."""
     next_run: datetime | None = None
     period: int = 0
     """Seconds from the latest scheduled run to the one after it. Zero if unknown."""
@@ -28,10 +30,13 @@ class DagSchedule:
         run = arrival.run
         started = run.scheduled_for if run else None
         following = run.next_scheduled_for if run else None
-        period, lags = self.period, self.lags
+        latest_run, period, lags = self.latest_run, self.period, self.lags
+        on_schedule = run is not None and run.run_type == "scheduled" and not self.is_rerun(arrival)
+        if on_schedule and started:
+            latest_run = max(started, latest_run or started).astimezone(UTC)
         if run and started and following and following > started:
             step = following - started
-            if run.run_type == "scheduled":
+            if on_schedule:
                 period = int(step.total_seconds())
                 # A run that delivers long after it was due is catching up, as the first does when a DAG is unpaused.
                 if timedelta(0) <= arrival.at - started <= max(step / 4, min(step, timedelta(hours=12))):
@@ -41,7 +46,14 @@ class DagSchedule:
         ahead = [following] if following and following > arrival.at else []
         if self.next_run and self._is_ahead(arrival):
             ahead.append(self.next_run)  # Of several recording DAGs, the one that runs first sets the pace.
-        return DagSchedule(min(ahead).astimezone(UTC) if ahead else None, period, lags)
+        return DagSchedule(latest_run, min(ahead).astimezone(UTC) if ahead else None, period, lags)
+
+    def is_rerun(self, arrival: Arrival) -> bool:
+        """Whether an old scheduled run was cleared and has delivered again."""
+        run = arrival.run
+        if not (run and run.run_type == "scheduled" and run.scheduled_for and self.latest_run):
+            return False
+        return run.scheduled_for <= self.latest_run and arrival.at - run.scheduled_for > timedelta(days=1)
 
     def _is_ahead(self, arrival: Arrival) -> bool:
         """Whether the run that was known to be next is still to come."""
@@ -59,11 +71,17 @@ class DagSchedule:
         return _first_step_after(delivery, timedelta(seconds=self.period), moment)
 
     def to_json(self) -> dict[str, Any]:
-        return {"next_run": self.next_run and self.next_run.isoformat(), "period": self.period, "lags": list(self.lags)}
+        return {
+            "latest_run": self.latest_run and self.latest_run.isoformat(),
+            "next_run": self.next_run and self.next_run.isoformat(),
+            "period": self.period,
+            "lags": list(self.lags),
+        }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> DagSchedule:
-        return cls(data["next_run"] and datetime.fromisoformat(data["next_run"]), data["period"], tuple(data["lags"]))
+        latest_run, next_run = (data[key] and datetime.fromisoformat(data[key]) for key in ("latest_run", "next_run"))
+        return cls(latest_run, next_run, data["period"], tuple(data["lags"]))
 
 
 def _first_step_after(start: datetime, step: timedelta, moment: datetime) -> datetime:

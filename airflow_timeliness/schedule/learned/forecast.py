@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date
-from functools import cached_property
 
 import numpy as np
 
@@ -16,8 +15,10 @@ from airflow_timeliness.schedule.learned.time_of_day import TimeOfDay
 from airflow_timeliness.schedule.learned.units import DAY, HOUR, Ints, calendar_date
 from airflow_timeliness.schedule.learned.workdays import Workdays
 
-_SAME_WEEKDAY_WEIGHT = 5.0
-_OTHER_PACE_WEIGHT = 0.1
+_SAME_WEEKDAY_WEIGHT = 6
+"""The errors that followed this weekday weigh as much as those of the other six together."""
+_HABIT_DATES = slice(-29, -1)
+"""Four weeks, without the date that is still going on."""
 
 
 class Forecast:
@@ -27,6 +28,7 @@ class Forecast:
         self.history = History(experience)
         self._is_holiday = is_holiday
         self._holidays = set(experience.holidays)
+        self._known_until = experience.lasts[-1] // DAY
         self._looked_up: set[int] = set()
         self._workdays = Workdays(self._holidays)
         self.pattern = choose_pattern(self.history, self._workdays)
@@ -46,7 +48,7 @@ class Forecast:
         """Look up the holidays around the way to a date, and find it again for as long as new ones turn up."""
         while True:
             found = find()
-            unknown = set(range(start - 31, found + 32)) - self._looked_up
+            unknown = set(range(max(start - 31, self._known_until), found + 32)) - self._looked_up
             self._looked_up |= unknown
             if not (new := set(holidays_among(unknown, self._is_holiday)) - self._holidays):
                 return found
@@ -61,8 +63,10 @@ class Forecast:
         history = self.history
         day = history.date_of(wall)
         soon = wall - day * DAY + HOUR
-        begun = history.first_clocks[-29:-1] <= soon
-        return bool(begun.sum() >= 7 and history.clocks[-29:-1][begun].min() > soon and self.expected_on(day) > wall)
+        begun = history.first_clocks[_HABIT_DATES] <= soon
+        return bool(
+            begun.sum() >= 7 and history.clocks[_HABIT_DATES][begun].min() > soon and self.expected_on(day) > wall
+        )
 
     def margin(self, start: int, gap: int, sensitivity: str, memory: str) -> int:
         """For the delivery that is expected ``gap`` days after the date ``start``."""
@@ -72,11 +76,10 @@ class Forecast:
             return least
         weights = weights_by_age(history.dates[-1] - history.gap_ends, memory)
         if gap:
-            errors = self._errors
+            errors = self._errors()
             past_gaps = history.predicted_gaps[history.judged]
             if history.usual_gap < 7:
                 weights[(history.gap_starts % 7 == start % 7) & (past_gaps == gap)] *= _SAME_WEEKDAY_WEIGHT
-            weights[(past_gaps > 4 * gap) | (4 * past_gaps < gap)] *= _OTHER_PACE_WEIGHT
         else:
             errors = history.clocks[history.judged] - self._time_of_day.on(history.gap_ends)
         return fit_margin(
@@ -88,7 +91,6 @@ class Forecast:
             sensitivity=sensitivity,
         )
 
-    @cached_property
     def _errors(self) -> Ints:
         """Past errors, less those that came of not yet knowing the pattern which the source keeps now."""
         history = self.history
@@ -104,5 +106,5 @@ class Forecast:
         return errors
 
 
-def holidays_among(days: set[int] | range, is_holiday: Callable[[date], bool]) -> tuple[int, ...]:
+def holidays_among(days: Iterable[int], is_holiday: Callable[[date], bool]) -> tuple[int, ...]:
     return tuple(day for day in days if is_holiday(calendar_date(day)))

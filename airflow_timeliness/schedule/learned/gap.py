@@ -2,49 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from airflow_timeliness.schedule.learned.history import History
-from airflow_timeliness.schedule.learned.monthly import fit_monthly
+from airflow_timeliness.schedule.learned.monthly import fit_monthly, fit_roughly_monthly
 from airflow_timeliness.schedule.learned.patterns import Cycle, Interval, Pattern
 from airflow_timeliness.schedule.learned.units import OBSERVATIONS_NEEDED, middle
 from airflow_timeliness.schedule.learned.weekly import fit_weekly
 from airflow_timeliness.schedule.learned.workdays import Workdays
 
 _GAPS_COMPARED = 30
-_FADING = 0.85
-"""The weight of a gap against the one after it."""
-_LEAD_NEEDED = 0.02
-"""By how much a pattern must beat those tried before it."""
+_WEIGHTS = 0.9 ** np.arange(_GAPS_COMPARED)
+"""The newest gap first."""
+_CLEARLY_BETTER = 0.65
+"""A pattern replaces one tried before it only with this share of its loss. Among many, one fits noise by chance."""
+_GOOD_ENOUGH = 0.03
+_MOST_WRONG = 0.4
+
+
+class _Trial:
+    """How a pattern does on the recent gaps."""
+
+    def __init__(self, pattern: Pattern, history: History, workdays: Workdays) -> None:
+        self.pattern = pattern
+        starts, ends = history.gap_starts[-_GAPS_COMPARED:], history.gap_ends[-_GAPS_COMPARED:]
+        off_by = (np.abs(pattern.following(starts, workdays) - ends) / (ends - starts))[::-1]
+        weights = _WEIGHTS[: len(off_by)] / _WEIGHTS[: len(off_by)].sum()
+        self._wrong = off_by > 0
+        # The root makes the right date count for much more than a near one, and the cap makes an outage just one miss.
+        self.loss = float(weights @ np.sqrt(np.minimum(off_by, 1)))
+        self._share_wrong = float(weights @ self._wrong)
+        self._streak = int(self._wrong.argmax()) if self._wrong.any() else len(off_by)
+
+    def is_kept_to(self) -> bool:
+        return self._streak >= OBSERVATIONS_NEEDED or self._share_wrong < _MOST_WRONG
+
+    def beats(self, rival: _Trial) -> bool:
+        if np.count_nonzero(rival._wrong[: self._streak]) >= OBSERVATIONS_NEEDED:
+            return True  # Right ever since the schedule changed, whatever came before.
+        if rival._streak >= max(OBSERVATIONS_NEEDED, self._streak):
+            return False
+        return self.loss < _CLEARLY_BETTER * rival.loss
 
 
 def choose_pattern(history: History, workdays: Workdays) -> Pattern:
-    best: Pattern = Interval(1, int(history.dates[-1]))
-    if not len(history.gaps):
-        return best
-    starts, ends = history.gap_starts[-_GAPS_COMPARED:], history.gap_ends[-_GAPS_COMPARED:]
-    weights = _FADING ** np.arange(len(starts))[::-1]
-    weights /= weights.sum()
-    to_beat = np.inf
-    for pattern in _candidates(history, workdays):
-        # The root makes the right date count for much more than a near one, and the cap makes an outage just one miss.
-        misses = np.sqrt(np.minimum(np.abs(pattern.following(starts, workdays) - ends) / (ends - starts), 1))
-        if (loss := weights @ misses) < to_beat:
-            best, to_beat = pattern, loss - _LEAD_NEEDED
-        if to_beat < 0:
+    best: _Trial | None = None
+    for family in filter(None, _families(history, workdays)):
+        if history.usual_gap > 4:
+            family = [*family, *(replace(pattern, comes_early=True) for pattern in family)]
+        trial = min((_Trial(pattern, history, workdays) for pattern in family), key=lambda each: each.loss)
+        if best:
+            best = trial if trial.beats(best) else best
+        # A sparse source hits some calendar now and then without keeping to it.
+        elif history.usual_gap <= 7 or isinstance(trial.pattern, Interval) or trial.is_kept_to():
+            best = trial
+        if best and best.loss < _GOOD_ENOUGH:
             break
-    return best
+    return best.pattern if best else Interval(1, int(history.dates[-1]))
 
 
-def _candidates(history: History, workdays: Workdays) -> Iterator[Pattern]:
-    if history.usual_gap <= 7 and (weekly := fit_weekly(history, workdays)):
-        yield weekly
-    if (history.gaps[-_GAPS_COMPARED:] > 7).sum() >= OBSERVATIONS_NEEDED - 1:
-        yield from fit_monthly(history, workdays)
+def _families(history: History, workdays: Workdays) -> Iterator[Sequence[Pattern]]:
+    """The candidates, those that real schedules most often follow first. Each is fitted only when it is asked for."""
+    if not len(history.gaps):
+        return
+    if history.usual_gap <= 7:
+        yield fit_weekly(history, workdays)
+    if history.usual_gap > 3 or np.count_nonzero(history.gaps[-_GAPS_COMPARED:] > 7) > 1:
+        yield fit_monthly(history, workdays)
     for days in dict.fromkeys((history.usual_gap, middle(history.gaps[-5:]))):
         phases = np.bincount(history.dates[-7:] % days)
-        if days > 1 and phases.max() >= OBSERVATIONS_NEEDED:
-            yield Cycle(days, int(phases.argmax()))
-        yield Interval(days, int(history.dates[-1]))
+        if days > 1 and phases.max() >= max(OBSERVATIONS_NEEDED, 0.7 * phases.sum()):
+            yield [Cycle(days, int(phases.argmax()))]
+        yield [Interval(days, int(history.dates[-1]))]
+    if history.usual_gap > 20:
+        yield fit_roughly_monthly(history)

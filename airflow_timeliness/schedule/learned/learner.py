@@ -54,8 +54,9 @@ class Learner:
             to_ignore = OBSERVATIONS_NEEDED
         elif run_type == "manual" and experience.last_at:
             to_ignore -= to_ignore > 0 and wall // DAY > wall_time(experience.last_at, self._zone) // DAY
-        # People and backfills say nothing of when a source is due, unless manual runs are all that it has.
-        teaches = not experience.lasts or not (run_type == "backfill" or (run_type == "manual" and to_ignore))
+        # Repairs say nothing of when a source is due. Manual runs do only where they are all that it has.
+        repair = run_type == "backfill" or (run_type == "manual" and to_ignore > 0) or experience.dag.is_rerun(arrival)
+        teaches = not (repair and experience.lasts)
         return replace(
             self._learn(experience, at, broken) if teaches else experience,
             last_at=at,
@@ -99,6 +100,8 @@ class Learner:
             if not broken:
                 slot = self._next_date(experience)
                 error, predicted_gap = int((at - slot.at).total_seconds()), slot.gap
+                if len(experience.lasts) == 1 and error > DAY / 2:
+                    error = 0  # "A day later" was a guess at the gap, and the source was not late.
         holidays = holidays_among(range(known_until + 1, wall // DAY + 2), self._is_holiday)
         return experience.with_new_date(wall, error, predicted_gap, holidays)
 
@@ -146,8 +149,6 @@ class Learner:
         deliveries = "1 delivery" if dates == 1 else f"{dates} deliveries"
         if slot.from_dag:
             return f"with the DAG's next scheduled run, around {clock}, as there is little history ({deliveries})"
-        if dates == 1:
-            return f"a day after the first delivery, around {clock}"
         pattern = self._forecast(experience).pattern.describe()
         if delivers_several_a_date(experience):
             return f"{pattern}, the last of several around {clock}, from {dates} days of deliveries"

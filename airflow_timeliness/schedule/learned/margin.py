@@ -28,34 +28,51 @@ MEMORIES = {"short": 2, "moderate": 1, "long": 0}
 """The power with which an error's weight falls with its age."""
 
 _CANDIDATES = np.linspace(0, 1, 48)
-_BLUR = 0.1
-_SHARE = 0.7
+_SHARPNESS = 14
+"""An error repeats only to within some 7 %, so a margin that barely covers it is taken to catch half of its like."""
+_ERRORS_FOR_A_QUANTILE = 40
+_FITTED_TO_NEW = 0.8
+"""A quantile of past errors is exceeded a little more often by new ones."""
 
 
 def floor(gap: int) -> int:
+    """A tenth of a gap of so many days, in seconds."""
     return gap * DAY // 10
 
 
 def weights_by_age(ages: Ints, memory: str) -> Floats:
-    """Ages are in days. The errors of a sparse source, which reach further back, fade over all that time."""
-    return (1 - ages / max(REMEMBERED_DAYS, ages[0] + 1)) ** MEMORIES[memory]
+    """Ages are in days, the oldest first. The errors of a sparse source reach further back, and fade over all of it."""
+    weights: Floats = (1 - ages / max(REMEMBERED_DAYS, ages[0] + 1)) ** MEMORIES[memory]
+    return weights
 
 
 def fit_margin(errors: Ints, weights: Floats, *, least: int, most: int, usual_gap: int, sensitivity: str) -> int:
-    """The margin, in seconds, that would have cost least: the time waited in vain plus a price for each alert."""
+    """A margin from ``least`` to ``most``. The usual gap is in days, and all else in seconds."""
+    most = min(most, int(errors.max()))
+    if most <= least:
+        return least
     price, share = SENSITIVITIES[sensitivity]
+    gap = usual_gap * DAY
     order = errors.argsort()
     errors, weights = errors[order], weights[order] / weights.sum()
-    if errors[-1] > usual_gap * DAY / 2:
-        errors, weights = errors[:-1], weights[:-1]  # One outage is no reason to wait for the next.
-    if not len(errors) or (most := min(most, int(errors[-1]))) <= least:
-        return least
-    margins = least * (most / least) ** _CANDIDATES
-    below = errors.searchsorted(margins, side="right")
-    covered = np.append(0, weights.cumsum())[below]
-    waits = covered * margins - np.append(0, (weights * errors).cumsum())[below]
-    late = errors > least / 2
-    alerts = weights[late] @ (1 / (1 + (margins / errors[late, None]) ** (1 / _BLUR)))
-    best = margins[(waits / (usual_gap * DAY) + price * alerts).argmin()]
-    quantile = errors[min(weights.cumsum().searchsorted(1 - share * _SHARE), len(errors) - 1)]
-    return max(least, round(min(best, quantile)))
+    if errors[-1] > gap / 2:
+        weights[-1] /= 2  # One outage is little reason to wait for the next.
+    margin = _cheapest(least * (most / least) ** _CANDIDATES, errors, weights, price * gap)
+
+    # Where lateness is scatter around the usual time, waiting all of it out is cheap, so every price would give much
+    # the same margin. There, the sensitivity sets the share of deliveries that are Delayed.
+    shares = np.array([0.25, 0.75, 1 - _FITTED_TO_NEW * share]) * weights.sum()
+    low, high, quantile = errors[weights.cumsum().searchsorted(shares)]
+    if len(errors) >= _ERRORS_FOR_A_QUANTILE and high - low > least / 2 and quantile < 0.75 * gap:
+        margin = min(margin, quantile)
+    return max(least, round(margin))
+
+
+def _cheapest(margins: Floats, errors: Ints, weights: Floats, alert_price: float) -> float:
+    """The margin that would have cost least on the sorted errors: time waited in vain, plus a price for each alert."""
+    in_time = errors.searchsorted(margins, side="right")
+    waits = margins * np.append(0, weights.cumsum())[in_time] - np.append(0, (weights * errors).cumsum())[in_time]
+    late = errors > margins[0] / 2
+    odds_in_time = margins**_SHARPNESS / errors[late, None].astype(float) ** _SHARPNESS
+    alerts = weights[late] @ (1 / (1 + odds_in_time))
+    return float(margins[(waits + alert_price * alerts).argmin()])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,10 @@ from airflow_timeliness.schedule.learned.units import (
 )
 from airflow_timeliness.schedule.learned.workdays import Workdays
 
+_MOST_PLACES = 10
+_FADING = 0.78
+"""The weight of a month against the next. The last three outweigh all before them, so a new place takes over then."""
+
 
 @dataclass(frozen=True)
 class Counting:
@@ -33,7 +37,7 @@ class Counting:
 
 
 def _day(first: Ints, last: Ints, place: Ints, _: Workdays) -> Ints:
-    return np.minimum(first + place, last)
+    return np.where(first + place < last, first + place, last)
 
 
 def _day_name(place: int) -> str:
@@ -104,30 +108,42 @@ class Monthly(Pattern):
         return f"the {listed([self.counting.name(place) for place in self.places])} of {months}{self.counting.note}"
 
 
-def fit_monthly(history: History, workdays: Workdays) -> Iterator[Monthly]:
+def fit_monthly(history: History, workdays: Workdays) -> list[Monthly]:
     """The places that usually have a delivery, in each way of counting that has any."""
-    delivery_months = month(history.dates)
-    months, per_month = np.unique(delivery_months, return_counts=True)
-    if len(months) < OBSERVATIONS_NEEDED:
-        return
-    every = middle(np.diff(months[-8:]))
-    anchor = int(np.bincount(months[-5:] % every).argmax())
+    months, per_month = np.unique(month(history.dates), return_counts=True)
+    room = max(middle(per_month[-5:]), int(per_month[-2:].max()))
+    if len(months) < OBSERVATIONS_NEEDED or middle(per_month[-3:]) > _MOST_PLACES:
+        return []
     recent = months[-12:, None]  # Months without a delivery are outages, and say nothing of the place.
     first, last = first_of(recent), first_of(recent + 1) - 1
-    # Three months outweigh all before them, so a new place takes over as soon as it may.
-    weights = 0.78 ** np.arange(len(recent))[::-1, None]
-    room = max(middle(per_month[-5:]), int(per_month[-1]) if len(months) < 5 else 0)
+    weights = _FADING ** np.arange(len(recent))[::-1, None]
+    patterns = []
     for counting in _COUNTINGS:
         dates = workdays.off_holidays(counting.dates(first, last, np.arange(counting.places), workdays))
         hits = history.dates.take(history.dates.searchsorted(dates), mode="clip") == dates
-        counts = hits.sum(axis=0)
-        if counts.max() < OBSERVATIONS_NEEDED:
+        seen_enough = hits.sum(axis=0) >= OBSERVATIONS_NEEDED
+        if not seen_enough.any():
             continue
         seen = (history.dates[0] <= dates) & (dates <= history.dates[-1])
         shares = (weights * hits).sum(axis=0) / np.maximum((weights * seen).sum(axis=0), 1e-9)
-        usual = np.flatnonzero((shares > 0.5) & (counts >= OBSERVATIONS_NEEDED))
+        usual = np.flatnonzero(seen_enough & (shares > 0.5))
         if len(usual):
+            # Neighbouring places can share a date, such as the 1st and the 2nd rolled to a Monday.
             best = usual[np.argsort(-shares[usual], kind="stable")[:room]]
-            yield Monthly(counting, tuple(sorted(best.tolist())), every, anchor)
-    if room == 1:  # Once a month, on no exact day.
-        yield Monthly(_BY_DAY, (middle((history.dates - first_of(delivery_months))[-9:]),), every, anchor)
+            patterns.append(Monthly(counting, tuple(sorted(best.tolist())), *_rhythm(months)))
+    return patterns
+
+
+def fit_roughly_monthly(history: History) -> list[Monthly]:
+    """For one delivery a month, around a day that it seldom hits."""
+    if len(history.gaps) < OBSERVATIONS_NEEDED:
+        return []
+    months = month(history.dates)
+    place = middle((history.dates - first_of(months))[-9:])
+    return [Monthly(_BY_DAY, (place,), *_rhythm(np.unique(months)), comes_early=True)]
+
+
+def _rhythm(months: Ints) -> tuple[int, int]:
+    """How many months lie between those with deliveries, and one that is in step."""
+    every = middle(np.diff(months[-8:]))
+    return every, int(np.bincount(months[-5:] % every).argmax())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,11 +11,15 @@ from airflow_timeliness.schedule.learned.units import WEEKDAY_NAMES, Ints, weekd
 from airflow_timeliness.schedule.learned.workdays import Workdays
 
 
+@dataclass(frozen=True)
 class Pattern(ABC):
+    comes_early: bool = field(default=False, kw_only=True)
+    """Whether a delivery in the last quarter of the way to a slot is that slot's, rather than an extra one."""
+
     @property
     @abstractmethod
     def reach(self) -> int:
-        """Any span of this many days holds a slot, also where holidays have moved some."""
+        """A span of this many days holds a slot."""
 
     @abstractmethod
     def planned(self, start: int, end: int, workdays: Workdays) -> Ints:
@@ -26,21 +30,24 @@ class Pattern(ABC):
 
     def slots(self, start: int, end: int, workdays: Workdays) -> Ints:
         """The dates on which a delivery is due, in order, from before ``start`` until two after ``end``."""
-        return np.unique(workdays.off_holidays(self.planned(start - self.reach, end + 2 * self.reach, workdays)))
+        reach = self.reach
+        while True:
+            slots = np.unique(workdays.off_holidays(self.planned(start - reach, end + 2 * reach, workdays)))
+            if len(slots) > 2 and slots[0] < start and slots[-2] > end:
+                return slots
+            reach *= 2  # A long run of holidays has merged the slots nearby.
 
     def slot_after(self, date: int, workdays: Workdays) -> int:
         slots = self.slots(date, date, workdays)
         return int(slots[slots > date][0])
 
     def following(self, dates: Ints, workdays: Workdays) -> Ints:
-        """The date due after a delivery on each of ``dates``, which are in order.
-
-        A delivery in the last quarter of the way to a slot is that slot's, come early.
-        """
+        """The date due after a delivery on each of ``dates``, which are in order."""
         slots = self.slots(int(dates[0]), int(dates[-1]), workdays)
         ahead = slots.searchsorted(dates, side="right")
-        early = 4 * (slots[ahead] - dates) < slots[ahead] - slots[ahead - 1]
-        return slots[np.minimum(ahead + early, len(slots) - 1)]
+        if self.comes_early:
+            ahead += 4 * (slots[ahead] - dates) < slots[ahead] - slots[ahead - 1]
+        return slots[ahead]
 
 
 @dataclass(frozen=True)

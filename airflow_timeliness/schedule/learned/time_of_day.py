@@ -38,13 +38,25 @@ class TimeOfDay:
         )
         clocks = history.clocks - self._by_weekday[weekday(dates)]
         self._by_place: dict[int, Ints] = {}
+        self._level = _level(self._without_month_effects(dates, clocks))
+
+    def _without_month_effects(self, dates: Ints, clocks: Ints) -> Ints:
+        """Fits them one way of counting at a time, first the way that explains most."""
         months = month(dates)
         deviations = _against_period(clocks, months)
-        for counting, places in enumerate(self._places_in_month(dates, months)):
-            if (effects := _effects(places, deviations)).any():
-                self._by_place[counting] = effects
-                clocks, deviations = clocks - effects[places], deviations - effects[places]
-        self._level = _level(clocks)
+        # Where most dates have no effect, their spread is a drift through the month, which would pass for one.
+        drift = 3 * middle(np.abs(deviations)) if len(dates) > 4 * (months[-1] - months[0] + 1) else 0
+        places = dict(enumerate(self._places_in_month(dates, months)))
+        while found := {
+            counting: effects
+            for counting in places
+            if (effects := _effects(places[counting], deviations, max(drift, _LEAST_EFFECT))).any()
+        }:
+            _, best = min((np.abs(deviations - found[each][places[each]]).sum(), each) for each in found)
+            self._by_place[best] = found[best]
+            explained = found[best][places.pop(best)]
+            clocks, deviations = clocks - explained, deviations - explained
+        return clocks
 
     def on(self, dates: Ints) -> Ints:
         """Seconds from each date's midnight."""
@@ -84,18 +96,19 @@ def _against_period(clocks: Ints, periods: Ints) -> Ints:
     """Each clock less the median of its week or month, which takes out drift and changes of schedule."""
     periods = np.append(0, (periods[1:] != periods[:-1]).cumsum())
     ordered, starts, counts = _sorted_by_kind(periods, clocks, 0)
-    return clocks - ordered[starts + (counts - 1) // 2][periods]
+    medians: Ints = ordered[starts + (counts - 1) // 2]
+    return clocks - medians[periods]
 
 
-def _effects(kinds: Ints, deviations: Ints) -> Ints:
+def _effects(kinds: Ints, deviations: Ints, least: int = _LEAST_EFFECT) -> Ints:
     """Per kind of date, its median deviation if three quarters of its dates stand clear of the noise, or else zero."""
     effects = np.zeros(_KINDS, dtype=np.int64)
-    if np.count_nonzero(np.abs(deviations) > _LEAST_EFFECT) < OBSERVATIONS_NEEDED:
+    if np.count_nonzero(np.abs(deviations) > least) < OBSERVATIONS_NEEDED:
         return effects
     ordered, starts, counts = _sorted_by_kind(kinds, deviations, _KINDS)
     quarter = counts // 4
     low, medians, high = ordered.take(starts + np.array([quarter, counts // 2, counts - 1 - quarter]), mode="clip")
-    noise = max(_LEAST_EFFECT, 3 * middle(np.abs(deviations - medians[kinds])))
+    noise = max(least, 3 * middle(np.abs(deviations - medians[kinds])))
     return np.where((counts >= OBSERVATIONS_NEEDED) & ((low > noise) | (high < -noise)), medians, effects)
 
 

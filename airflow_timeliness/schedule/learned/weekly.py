@@ -21,6 +21,8 @@ from airflow_timeliness.schedule.learned.units import (
 from airflow_timeliness.schedule.learned.workdays import Workdays
 
 _WEEKS = 26
+_USUAL_SHARE = 0.4
+"""A weekday that could go either way stays due, and its margin takes care of the doubt."""
 _CHANGE_ODDS = 30
 """How much likelier a changed schedule must make the observations than an unchanged one, to be believed."""
 _LOG_FACTORIAL = np.append(0, np.log(np.arange(1, _WEEKS + 2)).cumsum())
@@ -36,7 +38,7 @@ class Weekly(Pattern):
 
     @property
     def reach(self) -> int:
-        return 28
+        return 14
 
     def planned(self, start: int, end: int, workdays: Workdays) -> Ints:
         dates = np.arange(start, end + 1)
@@ -48,6 +50,8 @@ class Weekly(Pattern):
 
     def describe(self) -> str:
         words = {tuple(range(7)): "every day", tuple(range(5)): "weekdays"}.get(self.weekdays)
+        if len(self.weekdays) == 6:
+            words = f"every day but {next(name for day, name in enumerate(WEEKDAY_NAMES) if day not in self.weekdays)}"
         words = words or listed([f"{WEEKDAY_NAMES[day]}s" for day in self.weekdays])
         for link, days in (("and", self.also_on), ("except", self.never_on)):
             if days:
@@ -55,31 +59,32 @@ class Weekly(Pattern):
         return words
 
 
-def fit_weekly(history: History, workdays: Workdays) -> Weekly | None:
-    dates = np.arange(history.dates[-1] - 7 * _WEEKS + 1, history.dates[-1] + 1)
-    ahead = history.dates.searchsorted(dates)
+def fit_weekly(history: History, workdays: Workdays) -> list[Weekly]:
+    """The weekly pattern, if any weekday usually has a delivery."""
+    mondays = np.unique(history.dates - weekday(history.dates))[-_WEEKS:]  # Of the weeks that had a delivery.
+    dates = (mondays[:, None] + np.arange(7)).ravel()
+    ahead = np.minimum(history.dates.searchsorted(dates), len(history.dates) - 1)
     delivered = history.dates[ahead] == dates
     # A silence of over a week passes over every weekday, so it speaks against none: it is an outage.
     within_gap = history.judged[ahead] & (history.dates[ahead] - history.dates[ahead - 1] <= 7)
-    seen = (delivered | within_gap) & ~workdays.is_holiday(dates)
+    seen = (delivered | within_gap) & (dates <= history.dates[-1]) & ~workdays.is_holiday(dates)
     usual = _usual_weekdays((delivered & seen).reshape(-1, 7)[::-1], seen.reshape(-1, 7)[::-1])
     if not usual.any():
-        return None
-    pattern = Weekly(tuple(sorted(weekday(dates[:7])[usual].tolist())))
-    surprising = seen & (delivered != np.tile(usual, _WEEKS))
-    if surprising.sum() < OBSERVATIONS_NEEDED:
-        return pattern
+        return []
+    pattern = Weekly(tuple(np.flatnonzero(usual).tolist()))
+    surprising = seen & (delivered != np.tile(usual, len(mondays)))
+    # Where the pattern is often broken, some day of the month will have broken it three times by chance.
+    if not OBSERVATIONS_NEEDED <= surprising.sum() < 0.1 * seen.sum():
+        return [pattern]
     days = _day_of_month(dates)
     due = delivered != surprising
-    return replace(
-        pattern,
-        also_on=_exceptions(days, surprising & ~due, seen & ~delivered),
-        never_on=_exceptions(days, surprising & due, seen & delivered),
-    )
+    also_on = _exceptions(days, surprising & ~due, seen & ~delivered)
+    never_on = _exceptions(days, surprising & due, seen & delivered)
+    return [replace(pattern, also_on=also_on, never_on=never_on)]
 
 
 def _usual_weekdays(delivered: Flags, seen: Flags) -> Flags:
-    """Which columns usually have a delivery. The rows are weeks, newest first.
+    """Which weekdays usually have a delivery. The rows are weeks, newest first.
 
     Each weekday is judged by the weeks since it last changed its ways, or by all of them if it never did.
     """
@@ -88,8 +93,8 @@ def _usual_weekdays(delivered: Flags, seen: Flags) -> Flags:
     evidence[trials < OBSERVATIONS_NEEDED] = -np.inf
     evidence[-1] = _log_evidence(hits[-1], trials[-1]) + np.log(_CHANGE_ODDS)
     since_change = evidence.argmax(axis=0), np.arange(7)
-    hits, trials = hits[since_change], trials[since_change]
-    usual: Flags = (2 * hits > trials) | (trials - hits < OBSERVATIONS_NEEDED)
+    too_few_misses = trials[-1] - hits[-1] < OBSERVATIONS_NEEDED
+    usual: Flags = (hits[since_change] > _USUAL_SHARE * trials[since_change]) | too_few_misses
     return usual
 
 
@@ -107,7 +112,7 @@ def _exceptions(days: Ints, speaks_for: Flags, speaks_against: Flags) -> tuple[i
 
 
 def _day_of_month(dates: Ints) -> Ints:
-    """For consecutive dates."""
+    """For dates in order."""
     months = month(dates[[0, -1]])
     firsts = first_of(np.arange(months[0], months[1] + 2))
     ahead = firsts.searchsorted(dates, side="right")

@@ -1,0 +1,101 @@
+"""The margin's floor, cap, sensitivity and memory."""
+
+import random
+from datetime import timedelta
+from itertools import pairwise
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from airflow_timeliness.schedule.learned import Learner
+from tests.schedule.learned.histories import DAILY_FLOOR, DAY, HOUR, MONDAY, Source, at, days, on, scattered
+
+SHARES = {"very_low": 0.01, "low": 0.025, "moderate": 0.05, "high": 0.075, "very_high": 0.1}
+
+
+def learner(sensitivity="moderate", memory="moderate"):
+    return Learner(ZoneInfo("UTC"), lambda day: False, sensitivity, memory)
+
+
+def test_one_delivery_is_expected_again_a_day_later_within_an_hour():
+    due = Source([at("2024-01-05 06:10:20.123456")]).due
+    assert (due.expected_at, due.margin) == (at("2024-01-06 06:10:20.123456"), HOUR)
+
+
+@pytest.mark.parametrize("sensitivity", SHARES)
+@pytest.mark.parametrize("gap", [1, 7, 14])
+def test_a_steady_source_keeps_a_tenth_of_its_gap(gap, sensitivity):
+    moments = scattered(on(days(50 * gap)[::gap]), hours=0.1)
+    assert {due.margin for _, due in Source(moments, sensitivity=sensitivity).steps[1:]} == {gap * DAY / 10}
+
+
+def test_the_margin_is_at_most_the_time_that_the_errors_cover():
+    source = Source([at("2024-01-01 06:00"), at("2024-01-02 06:00")], sensitivity="very_low")
+    assert source.deliver(at("2024-01-09 06:00")).margin <= 7 * DAY
+    assert Source([at("2024-01-01 06:00"), at("2024-01-21 06:00")], sensitivity="very_low").due.margin == 2 * DAY
+
+
+def test_lateness_that_recurs_is_covered_and_does_not_compound():
+    source = Source(moment + 6 * HOUR * (n % 5 == 4) for n, moment in enumerate(on(days(400))))
+    assert source.delayed(since=30) == []
+    assert {due.margin for _, due in source.steps[30:]} == {6 * HOUR}
+
+
+def test_early_deliveries_add_no_slack():
+    source = Source(moment - 6 * HOUR * (n % 5 == 4) for n, moment in enumerate(on(days(100), "12:00")))
+    assert source.due.margin == DAILY_FLOOR
+
+
+def test_only_the_unreliable_weekday_gets_a_wide_margin():
+    source = Source(on(days(364, lambda day: day.weekday() != 6 or day.toordinal() // 7 % 3 != 0)))
+    assert source.after(at("2025-01-05 00:00")).margin >= DAY
+    assert source.after(at("2025-01-08 00:00")).margin == DAILY_FLOOR
+
+
+@pytest.mark.parametrize("before", [5, 30, 200])
+@pytest.mark.parametrize("outage", [10, 60, 500])
+def test_the_margin_is_back_to_normal_within_two_weeks_of_an_outage(before, outage):
+    source = Source(scattered(on(days(before) + days(14, start=MONDAY + (before + outage) * DAY)), hours=0.3))
+    assert source.due.margin == DAILY_FLOOR
+
+
+@pytest.mark.parametrize(
+    "lateness",
+    [lambda noise: noise.gauss(4, 3), lambda noise: noise.expovariate(1 / 3)],
+    ids=["bell-shaped", "long-tailed"],
+)
+def test_sensitivity_orders_the_margins_and_sets_the_share_of_delays(lateness):
+    noise = random.Random(3)
+    moments = sorted(moment + lateness(noise) * HOUR for moment in on(days(1100), "08:00"))
+    learners = {sensitivity: learner(sensitivity) for sensitivity in SHARES}
+    source = Source(moments[:100])
+    delayed = dict.fromkeys(SHARES, 0)
+    for moment in moments[100:]:
+        deadlines = [each.expect(source.experience).deadline for each in learners.values()]
+        assert all(looser >= tighter for looser, tighter in pairwise(deadlines))
+        for sensitivity, deadline in zip(SHARES, deadlines, strict=True):
+            delayed[sensitivity] += moment > deadline
+        source.deliver(moment)
+    assert {key: count / 1000 for key, count in delayed.items()} == pytest.approx(SHARES, rel=0.25, abs=0.008)
+
+
+def margins_by_memory(moments):
+    experience = Source(moments).experience
+    return [learner(memory=memory).expect(experience).margin for memory in ("short", "moderate", "long")]
+
+
+def test_a_shorter_memory_forgets_a_bad_spell_sooner():
+    moments = on(days(360), "12:00")
+    short, moderate, long = margins_by_memory(scattered(moments[:160], hours=4) + moments[160:])
+    assert short < moderate < long
+
+
+def test_every_memory_ends_after_a_little_more_than_a_year():
+    moments = on(days(480), "12:00")
+    assert margins_by_memory(scattered(moments[:100], hours=4) + moments[100:]) == [timedelta(hours=2.4)] * 3
+
+
+@pytest.mark.parametrize("key", ["sensitivity", "memory"])
+def test_an_unknown_setting_is_named(key):
+    with pytest.raises(ValueError, match=f"{key} must be one of .*moderate.*not 'medium'"):
+        learner(**{key: "medium"})
