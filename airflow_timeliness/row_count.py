@@ -8,7 +8,7 @@ from decimal import Decimal
 from numbers import Real
 
 # Templates turn a SQL result into text such as "[(42,)]" or "[[Decimal('42')]]".
-_ONE_CELL_TEXT = re.compile(r"""[\s\[(]*(?:Decimal\()?['"]?(\d{1,19})(?:\.0+)?['"]?(?:,?\s*[\])])*\s*""")
+_ONE_CELL_TEXT = re.compile(r"""[\s\[(]*(?:Decimal\()?['"]?(\d{1,19})(?:\.00?)?['"]?(?:,?\s*[\])])*\s*""")
 
 
 def row_count(result: object) -> int:
@@ -19,10 +19,10 @@ def row_count(result: object) -> int:
             cell = values[0]
     if isinstance(cell, str) and (match := _ONE_CELL_TEXT.fullmatch(cell)):
         cell = int(match[1])
-    if isinstance(cell, Real | Decimal) and not isinstance(cell, bool) and float(cell).is_integer():
-        count = int(Decimal(str(cell)))
-        if 0 <= count < 2**63:
-            return count
+    if isinstance(cell, Real | Decimal) and not isinstance(cell, bool):
+        count = Decimal(str(cell))
+        if count.is_finite() and 0 <= count < 2**63 and count == int(count):
+            return int(count)
     missing = " Did the profiling task return its count?" if str(result) in ("", "None") else ""
     raise ValueError(
         f"rows is {result!r:.100}, which is not a number of rows.{missing} "

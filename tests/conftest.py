@@ -1,6 +1,7 @@
 """Gives the tests an Airflow home of their own, before anything imports Airflow."""
 
 import atexit
+import base64
 import os
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ for name in [name for name in os.environ if name.startswith("AIRFLOW")]:
     del os.environ[name]
 os.environ["AIRFLOW_HOME"] = tempfile.mkdtemp(prefix="timeliness-tests-")
 os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
+os.environ["AIRFLOW__CORE__FERNET_KEY"] = base64.urlsafe_b64encode(b"only for tests".ljust(32)).decode()
 atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
 
 settings.register_profile(

@@ -103,18 +103,11 @@ def _is_acknowledged(source: Source) -> bool:
     return source.tx.db.scalar(select(alert.id).where(*outage, alert.acknowledged_at.is_not(None)).limit(1)) is not None
 
 
-def start_watching(source: Source, *, by: str = "timeliness", sweeping: bool = False) -> None:
-    """Follow the Variable, and give a source that is new its first deadline without waiting for a delivery."""
-    follow_variable(source, by=by, sweeping=sweeping)
-    if source.is_new:
-        source.watch = source.watch.afresh(source.history, source.skips, source.now)
-
-
 @writes
 def refresh_rule(tx: Transaction, name: str) -> None:
     """What a sweep does for a source whose Variable has come, changed or gone."""
     with locked(tx, name, create=True) as source:
-        start_watching(source, sweeping=True)
+        follow_variable(source, sweeping=True)
 
 
 @reads
@@ -150,7 +143,7 @@ def write_rule(source: Source, text: str, *, by: str, replaces: str | None = Non
         raise Conflict(f"Someone else has changed the rule of {source.name!r} in the meantime.")
     if current.text != text:
         airflow_tables.write_variable(tx, key, text, exists=row is not None)
-    start_watching(source, by=by)
+    follow_variable(source, by=by)
 
 
 @writes

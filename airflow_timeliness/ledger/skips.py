@@ -10,7 +10,7 @@ from sqlalchemy import select
 from airflow_timeliness.ledger import airflow_tables, tables, variables
 from airflow_timeliness.ledger.assets import record_events
 from airflow_timeliness.ledger.errors import LedgerError, NotFound
-from airflow_timeliness.ledger.rulebook import follow_variable, start_watching
+from airflow_timeliness.ledger.rulebook import follow_variable
 from airflow_timeliness.ledger.source import Source, locked, source_id
 from airflow_timeliness.ledger.standings import has_tag
 from airflow_timeliness.ledger.store import Transaction, reads, writes
@@ -76,7 +76,8 @@ def skip_tag(
 def _declare(source: Source, by: str, reason: str, start: datetime | None, end: datetime | None) -> DeclaredSkip:
     if len(reason) > MAX_REASON_CHARS or "\0" in reason:
         raise LedgerError(f"A reason is text of at most {MAX_REASON_CHARS:,} characters.")
-    start_watching(source)
+    follow_variable(source)
+    source.ensure_deadline()
     record_events(source)
     span = _span(source, start and in_utc(start), end and in_utc(end))
     source.watch = source.watch.skipping([*source.skips, span])

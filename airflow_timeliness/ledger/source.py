@@ -63,6 +63,11 @@ class Source:
     def history(self, rule: Rule, count: int) -> list[Arrival]:
         return latest_arrivals(self.tx, self.id, rule, count)
 
+    def ensure_deadline(self) -> None:
+        """A stated rule does not wait for a first delivery."""
+        if self.is_new and self.watch.due is None:
+            self.watch = self.watch.afresh(self.history, self.skips, self.now)
+
     def close_alerts(self, *kinds: AlertKind) -> None:
         alert = tables.alert.c
         still_open = (alert.source_id == self.id, alert.kind.in_(kinds), alert.closed_at.is_(None))
@@ -86,6 +91,7 @@ class Source:
         return int(self.columns["rule_id"])
 
     def _save(self) -> None:
+        self.ensure_deadline()
         watch = self.watch
         if not watch.is_overdue(self.now):
             self.end_outage()

@@ -60,7 +60,7 @@ class CalendarSchedule(Schedule[Leads]):
             return _Verdict(True, "it is from the DAG's last scheduled run before then")
         if arrival.at < self._window_opens(previous, deadline):
             return _Verdict(False, "it came too long before", too_early=True)
-        if not delayed:
+        if not delayed or arrival.at == deadline:
             return _Verdict(True, "it came in the window before")
         usual_lead = timedelta(seconds=median(leads or [0]))
         if abs(arrival.at - (deadline - usual_lead)) < abs(arrival.at - (previous - usual_lead)):

@@ -1,0 +1,1 @@
+"""``make demo``: a throwaway Airflow with the example DAGs."""

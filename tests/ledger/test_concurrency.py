@@ -1,0 +1,69 @@
+import multiprocessing
+import random
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from itertools import count
+
+from airflow_timeliness import wire
+from airflow_timeliness.ledger.recording import record
+from airflow_timeliness.ledger.store import Ledger
+from airflow_timeliness.ledger.sweeping import sweep
+from tests.support.world import DAILY, at
+
+SWEEP = wire.Sweep(monitor="monitor", channels=["default"])
+
+
+def watch_many(world, number):
+    names = [f"source_{index}" for index in range(number)]
+    for name in names:
+        world.set_variable(name, DAILY)
+    world.sweep()
+    return names
+
+
+def test_eight_processes_claim_each_of_a_thousand_sources_once(world):
+    names = watch_many(world, 1000)
+    world.go("5 06:01")
+    fork = multiprocessing.get_context("fork")
+    together, claimed = fork.Barrier(8), fork.Queue()
+
+    def sweep_with_the_others():
+        world.engine.dispose(close=False)
+        together.wait()
+        claimed.put(sweep(world.ledger, SWEEP).claimed)
+
+    processes = [fork.Process(target=sweep_with_the_others) for _ in range(8)]
+    world.engine.dispose()
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0] * 8
+    assert sum(claimed.get() for _ in processes) == 1000
+    assert Counter((alert.source, alert.kind, len(alert.messages)) for alert in world.alerts()) == {
+        (name, "missed", 1): 1 for name in names
+    }
+
+
+def test_a_delivery_that_races_the_sweep_gives_one_story(world):
+    names = watch_many(world, 120)
+    ticks = count(-60)
+    ledger = Ledger(world.engine, clock=lambda: at("5 06:00") + timedelta(microseconds=next(ticks)))
+    work = [lambda name=name: record(ledger, wire.Record(source=name)) for name in names]
+    work += [lambda: sweep(ledger, SWEEP)] * 30
+    random.Random(7).shuffle(work)
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(lambda job: job(), work))
+
+    stories = Counter((*(row.status for row in world.history(name)), *world.kinds(name)) for name in names)
+    seen_missing = ("Delayed", "missed", "arrived_late")
+    assert {("In Time",), seen_missing} <= set(stories) <= {("In Time",), seen_missing, ("Delayed", "arrived_late")}
+    assert all(alert.closed_at for alert in world.alerts())
+
+
+def test_first_deliveries_that_race_make_one_source_and_a_repeated_request_one_row(world):
+    requests = [wire.Record(source=f"new_{n // 8}", request_id=str(n % 4)) for n in range(40)]
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda request: record(world.ledger, request), requests))
+    assert [len(world.history(f"new_{n}")) for n in range(5)] == [4] * 5

@@ -1,0 +1,89 @@
+from textwrap import dedent, indent
+
+import pytest
+from airflow.sdk import DAG
+
+from airflow_timeliness import RecordDeliveryOperator
+
+HEADER = """
+from airflow.sdk import DAG, task
+from airflow_timeliness import RecordDeliveryOperator, record_delivery
+
+@task
+def returns(value):
+    return value
+
+@task
+def fails():
+    raise RuntimeError("no data")
+
+with DAG("load", default_args=%r) as dag:
+"""
+
+
+@pytest.fixture
+def run(run_dag):
+    def run(tasks, **default_args):
+        dag_run = run_dag(HEADER % default_args + indent(dedent(tasks), "    "))
+        tries = {ti.task_id: ti for ti in dag_run.get_task_instances()}
+        return dag_run.state, tries
+
+    return run
+
+
+def test_the_source_is_a_template_and_rows_come_from_the_profiling_task(run, local_world):
+    state, _ = run("RecordDeliveryOperator(task_id='delivered', source='{{ dag.dag_id }}.x', rows=returns([(42,)]))")
+    [row] = local_world.history("load.x")
+    assert (state, row.rows, row.task_id, row.run_type) == ("success", 42, "delivered", "manual")
+
+
+def test_zero_rows_is_no_delivery_and_does_not_skip_what_follows(run, local_world):
+    local_world.deliver()
+    _, tries = run("""
+        RecordDeliveryOperator(task_id='last', source='orders', rows=0)
+        RecordDeliveryOperator(task_id='middle', source='orders', rows='0') >> returns(1)
+    """)
+    assert {name: ti.state for name, ti in tries.items()} == {
+        "last": "skipped",
+        "middle": "success",
+        "returns": "success",
+    }
+    assert len(local_world.history()) == 1
+
+
+def test_a_missing_xcom_fails_without_retries(run, local_world):
+    local_world.deliver()
+    _, tries = run("RecordDeliveryOperator(task_id='delivered', source='orders', rows=returns(None))", retries=2)
+    assert (tries["delivered"].state, tries["delivered"].try_number, len(local_world.history())) == ("failed", 1, 1)
+
+
+def test_under_a_bad_rule_the_delivery_is_stored_and_the_task_fails_without_retries(run, local_world):
+    local_world.set_variable("orders", "mode: dayly")
+    _, tries = run("RecordDeliveryOperator(task_id='delivered', source='orders')", retries=2)
+    assert (tries["delivered"].state, tries["delivered"].try_number, len(local_world.history())) == ("failed", 1, 1)
+
+
+@pytest.mark.parametrize(
+    "recorder",
+    [
+        "RecordDeliveryOperator(task_id='delivered', source='orders')",
+        "RecordDeliveryOperator.partial(task_id='delivered').expand(source=['orders'])",
+    ],
+)
+def test_a_recorder_never_turns_a_failed_run_green(run, local_world, recorder):
+    local_world.deliver()
+    state, _ = run(f"fails() >> {recorder}", trigger_rule="all_done")
+    assert (state, len(local_world.history())) == ("failed", 1)
+
+
+def test_a_trigger_rule_that_runs_after_a_failure_is_refused():
+    with DAG("load"), pytest.raises(ValueError, match="a recorder of its own"):
+        RecordDeliveryOperator(task_id="delivered", source="orders", trigger_rule="one_success")
+
+
+def test_the_callback_records_a_success_only(run, local_world):
+    run("""
+        returns.override(on_success_callback=record_delivery('{{ ti.task_id }}.sql'))(1)
+        fails.override(on_success_callback=record_delivery('returns.sql'))()
+    """)
+    assert [row.task_id for row in local_world.history("returns.sql")] == ["returns"]

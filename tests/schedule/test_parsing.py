@@ -1,0 +1,91 @@
+import pytest
+import yaml
+
+from airflow_timeliness.schedule.parsing import MAX_RULE_CHARS, RuleError, parse_rule
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("Mode: Daily\nTime: 6:00", {"mode": "daily", "time": "06:00"}),
+        ("mode: daily\ntime: 06:00:00", {"mode": "daily", "time": "06:00"}),
+        ("mode: daily\ntime: 22:00", {"mode": "daily", "time": "22:00"}),
+        (yaml.safe_load("mode: daily\ntime: 22:00"), {"mode": "daily", "time": "22:00"}),
+        (yaml.safe_load("mode: daily\ntime: 22:00:00"), {"mode": "daily", "time": "22:00"}),
+        ("mode: daily\ntime: 12:30 AM", {"mode": "daily", "time": "00:30"}),
+        ("mode: daily\ntime: 6pm\nearliest: 2 Days Before", {"time": "18:00", "earliest": "2 days before"}),
+        ("mode: weekly\ntime: 6am\nweekdays: [Monday, THU, tues]", {"weekdays": ["mon", "tue", "thu"]}),
+        ("mode: weekly\ntime: 6am\nweekdays: Fri - Mon", {"weekdays": ["mon", "fri", "sat", "sun"]}),
+        ("mode: monthly\ntime: 6am\ndays: [15th, 1, Last day]", {"days": [1, 15, "last"]}),
+        ("mode: monthly\ntime: 6am\nBusiness days: 3, last", {"business_days": [3, "last"]}),
+        ("mode: Time between\ninterval: 4h", {"mode": "time_between", "interval": "4 hours"}),
+        ("mode: time-between\ninterval: 1 hour and 30 minutes", {"interval": "90 minutes"}),
+        ("mode: time_between\ninterval: 1,440 minutes", {"interval": "1 day"}),
+        ("timezone: america/new york", {"mode": "learned", "timezone": "America/New_York"}),
+        ("holidays: [NO, de-by, nyse, 2026-12-24]", {"holidays": ["DE-BY", "NO", "NYSE", "2026-12-24"]}),
+        ("sensitivity: Very High\nenabled: no", {"sensitivity": "very_high", "enabled": False}),
+        ("tags: a, b\nnotify: finance\nignore_runs: Backfill", {"tags": ["a", "b"], "ignore_runs": ["backfill"]}),
+        ('\ufeff{\r\n\t"owner": 42,\r\n\t"asset": null\r\n}', {"owner": "42"}),
+    ],
+)
+def test_rules_as_people_type_them(typed, meant):
+    rule = parse_rule(typed)
+    assert meant.items() <= rule.as_mapping().items()
+    assert parse_rule(rule.as_mapping()) == rule
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "fix"),
+    [
+        ("mode: hourly", "mode", "Use one of: daily"),
+        ("mode: daily", "time", "Add, for example"),
+        ("time: 06:00", "time", "set mode to daily or weekly or monthly"),
+        ("{mode: daily, time: 25:00}", "time", "23:59"),
+        ("{mode: daily, time: 600}", "time", "in quotes"),
+        ("{mode: daily, time: 6.30}", "time", "23:59"),
+        ("{mode: daily, time: 6:00, timzone: UTC}", "timzone", "Did you mean 'timezone'"),
+        ("{mode: daily, time: 6:00, Time: 7:00}", "time", "twice"),
+        ("{mode: daily, time: 6:00, earliest: soon}", "earliest", "10 days before"),
+        ("{mode: weekly, time: 6:00, weekdays: []}", "weekdays", "at least one day"),
+        ("{mode: weekly, time: 6:00, weekdays: [1]}", "weekdays", "Use mon"),
+        ("{mode: monthly, time: 6:00, days: []}", "days", "at least one day"),
+        ("{mode: monthly, time: 6:00, days: [32]}", "days", "1 to 31"),
+        ("{mode: monthly, time: 6:00}", "days", "either days"),
+        ("{mode: monthly, time: 6:00, days: 1, business_days: 1}", "days", "either days"),
+        ("{mode: cron, cron: 0 0 30 2 *}", "cron", "never fires"),
+        ("{mode: cron, cron: 0 0 6 * * *}", "cron", "five fields"),
+        ("{mode: time_between, interval: 0 hours}", "interval", "at least 1 minute"),
+        ("{mode: time_between, interval: 4}", "interval", "a number and a unit"),
+        ("{mode: time_between, interval: 1M}", "interval", "minutes or months"),
+        ("{mode: time_between, interval: 4h, holidays: US}", "holidays", "Remove it"),
+        ("timezone: Vienna", "timezone", "Did you mean 'Europe/Vienna'"),
+        ("holidays: Narnia", "holidays", "DE-BY"),
+        ("holidays: US-ZZ", "holidays", "DE-BY"),
+        ("holidays: 01/02/2026", "holidays", "2026-12-24"),
+        ("enabled: maybe", "enabled", "true or false"),
+        ("ignore_runs: [backfil]", "ignore_runs", "backfill"),
+        ("daily", "", "keys and values"),
+        ("", "", "keys and values"),
+        ('{"mode": "daily"', "", "line"),
+        ("description: " + "x" * MAX_RULE_CHARS, "", "32,000"),
+    ],
+    ids=lambda value: value[:50],
+)
+def test_an_impossible_rule_names_the_key_and_the_fix(text, key, fix):
+    with pytest.raises(RuleError) as refusal:
+        parse_rule(text)
+    assert fix in refusal.value.problems[key]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("{mode: weekly, time: 22:00, weekdays: [thu, mon]}", "Mondays and Thursdays by 22:00 UTC"),
+        ("{mode: weekly, time: 6:00, weekdays: mon-fri, holidays: US}", "Weekdays by 06:00 UTC, except on US holidays"),
+        ("{mode: monthly, time: 9:00, days: [1, 15, last]}", "The 1st, 15th and last day of the month by 09:00 UTC"),
+        ("{mode: cron, cron: '0 6,18 * * 1-5'}", "By 06:00 and 18:00 on Monday through Friday, UTC"),
+        ("{mode: time_between, interval: 240m}", "At most 4 hours between deliveries"),
+    ],
+)
+def test_a_rule_in_words(text, words):
+    assert parse_rule(text).in_words() == words

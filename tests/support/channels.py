@@ -1,0 +1,73 @@
+"""A real SMTP server, and a stand-in for Slack's webhook and Jira's API, on loopback."""
+
+import email
+import email.policy
+import json
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+from aiosmtpd.controller import Controller
+
+from tests.support.servers import free_port
+
+
+class MailServer:
+    """It can be stopped and started again on the same port."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.messages = []
+        extra = {"disable_tls": True, "disable_ssl": True, "retry_limit": 0, "from_email": "airflow@example.com"}
+        self.connection = json.dumps({"conn_type": "smtp", "host": "127.0.0.1", "port": self.port, "extra": extra})
+        self._controller = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        self._controller = Controller(self, hostname="127.0.0.1", port=self.port, ready_timeout=30)
+        self._controller.start()
+
+    def stop(self):
+        if self._controller:
+            self._controller.stop()
+            self._controller = None
+
+    async def handle_DATA(self, server, session, envelope):
+        self.messages.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+
+class Webhook(ThreadingHTTPServer):
+    """Keeps the JSON that is posted to it in `posts`, and calls `on_post` before it answers."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.posts = []
+        self.on_post = lambda: None
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.slack_connection = json.dumps({"conn_type": "slackwebhook", "password": f"{self.url}/services/secret"})
+
+    def __enter__(self):
+        Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.server.on_post()
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"ok": true}')
+
+    def log_message(self, *_):
+        pass
