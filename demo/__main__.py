@@ -102,7 +102,8 @@ def stop(standalone: subprocess.Popen[bytes]) -> None:
         parent = psutil.Process(standalone.pid)
         processes = [parent, *parent.children(recursive=True)]
         standalone.send_signal(signal.SIGINT)
-        for straggler in psutil.wait_procs(processes, timeout=15)[1]:
+        _, stragglers = psutil.wait_procs(processes, timeout=15)
+        for straggler in stragglers:
             with suppress(psutil.NoSuchProcess):
                 straggler.kill()
 

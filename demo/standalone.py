@@ -1,19 +1,25 @@
-"""``airflow standalone`` without its two log servers, which can only listen on every interface."""
+"""``airflow standalone``, with two changes to how it starts its components."""
 
 from __future__ import annotations
 
-from typing import Any
+import time
 
 from airflow.__main__ import main
 from airflow.cli.commands import standalone_command
+from airflow.configuration import conf
 
 
-class LoopbackOnly(standalone_command.SubCommand):
-    def __init__(self, parent: Any, name: str, command: list[str], env: dict[str, str]) -> None:
-        options = ["--skip-serve-logs"] if name in ("scheduler", "triggerer") else []
-        super().__init__(parent, name, [*command, *options], env)
+class Component(standalone_command.SubCommand):
+    def run(self) -> None:
+        if self.name in ("scheduler", "triggerer"):
+            # Their log servers can only listen on every interface.
+            self.command.append("--skip-serve-logs")
+            # A task that starts before the API server answers would fail.
+            while not self.parent.port_open(conf.getint("api", "port")):
+                time.sleep(0.2)
+        super().run()
 
 
 if __name__ == "__main__":
-    standalone_command.SubCommand = LoopbackOnly
+    standalone_command.SubCommand = Component
     main()

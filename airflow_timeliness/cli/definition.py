@@ -24,7 +24,7 @@ TIMEZONE = Arg(("--timezone",), metavar="ZONE", help="The zone of times without 
 
 
 def _command(function: str, summary: str, *arguments: Arg) -> ActionCommand:
-    name = function.rpartition(".")[2].replace("_", "-")
+    name = function.rpartition(".")[2].strip("_").replace("_", "-")
     action = lazy_load_command(f"airflow_timeliness.cli.{function}")
     return ActionCommand(name=name, help=summary, func=action, args=(*arguments, ARG_OUTPUT, ARG_VERBOSE))
 
@@ -63,6 +63,18 @@ def get_cli_commands() -> list[GroupCommand]:
             "validating.validate",
             "Check every source's rule, or a file of delay-count rules",
             Arg(("file",), nargs="?", help="A YAML or JSON file of delay-count rules, checked with no connection"),
+        ),
+        _command(
+            "transferring.export",
+            "Write the rules and skips to a file, for git or for another Airflow",
+            Arg(("file",), nargs="?", default="-", help="Default: standard output"),
+            Arg(("--history",), action="store_true", help="Also the deliveries and alerts"),
+        ),
+        _command(
+            "transferring.import_",
+            "Take in a file that export wrote",
+            Arg(("file",), help="The file, or - for standard input"),
+            Arg(("--dry-run",), action="store_true", help="Check it and show what would change"),
         ),
         _command("changing.delete", "Remove a source with its Variable and its history", SOURCE, ARG_YES),
     ]

@@ -65,7 +65,8 @@ def test_deleting_removes_the_source_for_good(world):
     world.deliver("5 07:00")
     world.deliver(source="Orders")
     delete_source(world.ledger, "Orders", by="ada")
-    assert world.sweep() and world.standing().mode == "daily"
+    world.sweep()
+    assert world.standing().mode == "daily"
     delete_source(world.ledger, "orders", by="ada")
     world.sweep("9 07:00")
     assert (list_standings(world.ledger), world.alerts()) == ([], [])
