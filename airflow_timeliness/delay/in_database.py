@@ -41,12 +41,12 @@ def count_in_database(target: Target) -> DatabaseCount | None:
         return None
     if not (reading := thorough_reading(target, dialect)):
         return None
-    sample = dialect.sample(target.table, target.time)
+    sample = [] if dialect.is_columnar and target.kind.is_time else dialect.sample(target.table, target.time)
     thorough = Query(
         target,
         dialect,
         reading,
-        sets_nulls_aside=not sample or None in sample,
+        skips_nulls=dialect.is_columnar or None in sample,
         has_ties=not dialect.is_unique(target.table, [*target.partition, *target.order]),
     )
     quick = quick_reading(target, dialect, sample)
@@ -59,19 +59,25 @@ def count_in_database(target: Target) -> DatabaseCount | None:
 
 
 def _count(query: Query) -> DatabaseCount | None:
-    target, dialect, sql = query.target, query.dialect, query.totals()
+    target, session, sql = query.target, query.dialect.session, [query.totals()]
     try:
-        rows, timed, read, gaps, *ordered = map(int, dialect.session.rows(sql)[0])
+        rows, read, gaps, *ordered = map(int, session.rows(sql[0])[0])
     except Exception as error:
-        if not dialect.is_bad_value(error):
+        if not query.dialect.is_bad_value(error):
             raise
-        dialect.session.recover()
+        session.recover()
         return None
+    nulls = 0
+    if query.skips_nulls or read < rows:
+        sql.append(query.null_times())
+        nulls = int(session.rows(sql[1])[0][0])
+    timed = rows if query.skips_nulls else rows - nulls
     if read < timed:
         return None
-    if timed < rows and target.order_keys and not query.sets_nulls_aside:
-        return _count(replace(query, sets_nulls_aside=True))
+    # Ordered by time alone, the NULLs were all at one end. Otherwise one may have stood in a gap.
+    if timed < rows and target.order_keys:
+        return _count(replace(query, skips_nulls=True))
     for column, values in zip(target.order_keys.values(), ordered, strict=True):
         if values < timed:
             raise target.null_order_error(column)
-    return DatabaseCount(query, Totals(count=gaps, rows=rows, null_times=rows - timed), [sql])
+    return DatabaseCount(query, Totals(count=gaps, rows=timed + nulls, null_times=nulls), sql)

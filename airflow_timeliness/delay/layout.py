@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from airflow_timeliness.delay.formats import Iso, Pattern, TimeFormat, offset_minutes
 from airflow_timeliness.delay.patterns import Piece, split_pattern
@@ -26,7 +26,8 @@ class Layout:
     pieces: tuple[Piece, ...]
     """All but the offset, which can only come last."""
     offset: Piece | None = None
-    likely_offsets: tuple[str, ...] = ()
+    likely_offsets: Mapping[str, int] = field(default_factory=dict)
+    """Their minutes, by their text."""
 
     @classmethod
     def of(cls, pieces: Sequence[Piece]) -> Layout | None:
@@ -58,7 +59,9 @@ class Layout:
         # The start of a table may show only one side of daylight saving.
         seen = dict.fromkeys(text[layout.width :] for text in texts)
         likely = dict.fromkeys(_shifted(offset, hours) for hours in (0, 1, -1) for offset in seen)
-        return replace(layout, likely_offsets=tuple(o for o in likely if re.fullmatch(layout.offset.regex, o)))
+        return replace(
+            layout, likely_offsets={o: offset_minutes(o) for o in likely if re.fullmatch(layout.offset.regex, o)}
+        )
 
     @property
     def width(self) -> int:
@@ -74,45 +77,40 @@ class Layout:
 
     @property
     def like(self) -> str:
-        """A LIKE pattern for the length and the literal text."""
-        fixed = "".join("_" * (piece.width or 0) if piece.field else piece.letters for piece in self.pieces)
-        return fixed + ("%" if self.offset else "")
+        """A LIKE pattern for the length and the literal text, up to the offset."""
+        return "".join("_" * (piece.width or 0) if piece.field else piece.letters for piece in self.pieces)
+
+    @property
+    def is_in_iso_order(self) -> bool:
+        fields = [piece.field for piece in self.pieces if piece.field]
+        return fields[:6] == [name for _, name, _ in _ISO_FIELDS] and self.like[11:].rstrip("_") in (
+            "__:__:",
+            "__:__:__.",
+        )
 
     def wall_parts(self, text: str) -> list[str]:
         """SQL for the parts that, joined, spell the time as ``yyyy-MM-dd HH:mm:ss`` and its fraction."""
-        written: list[int | str] = []  # A position in the text, or a character of our own.
         places = self._places()
-        shape = f" {self.like}"
-        for before, field, missing in [*_ISO_FIELDS, *([(".", "fraction", "")] if self.fraction_width else [])]:
-            place = places.get(field)
-            if place and field == "year" and len(place) == 2:
-                before = "20"
-            # A separator that is already in place saves two cuts.
-            if place and written and written[-1] == place[0] - 2 and shape[place[0] - 1] == before:
-                written.append(place[0] - 1)
+        parts: list[range | str] = []  # A cut from the text, or characters of our own.
+        for before, name, missing in [*_ISO_FIELDS, *([(".", "fraction", "")] if self.fraction_width else [])]:
+            place, last = places.get(name), parts[-1] if parts else None
+            if not place:
+                parts.append(before + missing)
+            elif isinstance(last, range) and last.stop + 1 == place.start and self.like[last.stop - 1] == before:
+                parts[-1] = range(last.start, place.stop)  # The separator is already in place.
+            elif name != "year" and self.like[: place.start - 1].endswith(before):
+                parts.append(range(place.start - 1, place.stop))
             else:
-                written += before
-            written += place or missing
-        runs: list[range | str] = []
-        for item in written:
-            last = runs[-1] if runs else None
-            if isinstance(item, str) and isinstance(last, str):
-                runs[-1] = last + item
-            elif isinstance(last, range) and item == last.stop:
-                runs[-1] = range(last.start, last.stop + 1)
-            else:
-                runs.append(item if isinstance(item, str) else range(item, item + 1))
-        if runs == [range(1, self.width + 1)] and not self.offset:
+                lead = "20" if name == "year" and len(place) == 2 else before
+                parts += [lead, place] if lead else [place]
+        if parts == [range(1, self.width + 1)] and not self.offset:
             return [text]
-        return [f"'{run}'" if isinstance(run, str) else f"SUBSTR({text}, {run.start}, {len(run)})" for run in runs]
+        return [
+            f"'{part}'" if isinstance(part, str) else f"SUBSTR({text}, {part.start}, {len(part)})" for part in parts
+        ]
 
     def offset_text(self, text: str) -> str:
         return f"SUBSTR({text}, {self.width + 1})"
-
-    def likely_offset(self, text: str, template: str) -> str:
-        """SQL for the offset, written by a template from its minutes. NULL for an offset that is not a likely one."""
-        cases = " ".join(f"WHEN '{o}' THEN {template.format(offset_minutes(o))}" for o in self.likely_offsets)
-        return f"CASE {self.offset_text(text)} {cases} END"
 
     def _places(self) -> dict[str | None, range]:
         places, start = {}, 1

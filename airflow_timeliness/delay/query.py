@@ -17,26 +17,18 @@ class Query:
     target: Target
     dialect: Dialect
     reading: Reading
-    sets_nulls_aside: bool
-    """Sort the rows without a time to one end, where they hide no gap. No index gives that order."""
+    skips_nulls: bool
+    """Leave out the rows without a time, which then take a query of their own to count."""
     has_ties: bool = True
 
     def totals(self) -> str:
-        """One row: all rows, those with a time, those whose time was read, the gaps, and each order column's values."""
-        timed = "moment" if self.reading.never_null else "has_time"
-        counts = {
-            "all_rows": "COUNT(*)",
-            "timed_rows": f"COUNT({timed})",
-            "read_rows": "COUNT(moment)",
-            "gaps": self.dialect.count_if(self._is_gap),
-        }
-        for key in self.target.order_keys:
-            counts[f"{key}_rows"] = (
-                self.dialect.count_if(f"moment IS NOT NULL AND {key} IS NOT NULL")
-                if self.sets_nulls_aside
-                else f"COUNT({key})"
-            )
+        """One row: the rows, those whose time was read, the gaps, and the values of each order column."""
+        counts = {"all_rows": "COUNT(*)", "read_rows": "COUNT(moment)", "gaps": self.dialect.count_if(self._is_gap)}
+        counts |= {f"{key}_rows": f"COUNT({key})" for key in self.target.order_keys}
         return _with(self._paired(with_stored=False), f"{_select(counts)}\nFROM tl_paired")
+
+    def null_times(self) -> str:
+        return f"SELECT COUNT(*) AS null_times\n{self.target.table.rows(f'{self.target.time.sql} IS NULL')}"
 
     def largest_gaps(self) -> str:
         """The microseconds and stored value of the time before and the time after, and then the keys."""
@@ -68,11 +60,6 @@ class Query:
         target = self.target
         carried = {alias: column.sql for alias, column in target.keys.items()}
         order = [key for key in target.sort if self.has_ties or key != "moment" or target.time in target.order]
-        sets_aside = self.sets_nulls_aside and order[0] != "moment"
-        if sets_aside or not self.reading.never_null:
-            carried["has_time"] = f"CASE WHEN {target.time.sql} IS NOT NULL THEN 1 END"
-        if sets_aside:
-            order.insert(0, "has_time")
         if with_stored:
             carried["stored_time"] = target.time.sql
         lagged = ["moment", "stored_time"] if with_stored else ["moment"]
@@ -80,7 +67,8 @@ class Query:
 
     def _steps(self, carried: Mapping[str, str]) -> dict[str, str]:
         """The reading, one named query for each step, with the carried columns passed along to ``tl_times``."""
-        steps, source = {}, self.target.table.rows()
+        timed_only = [f"{self.target.time.sql} IS NOT NULL"] if self.skips_nulls else []
+        steps, source = {}, self.target.table.rows(*timed_only)
         fence = self.dialect.fence if len(self.reading.steps) > 1 else ""
         for number, step in enumerate(self.reading.steps, 1):
             name = "tl_times" if number == len(self.reading.steps) else f"tl_step_{number}"

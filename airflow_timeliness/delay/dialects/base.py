@@ -48,8 +48,6 @@ class Reading:
     ``moment``."""
     is_timestamp: bool = False
     """Whether ``moment`` is the engine's own timestamp. Otherwise it is microseconds since 1970."""
-    never_null: bool = False
-    """Whether ``moment`` is NULL only where the column is."""
 
 
 class Engine:
@@ -85,6 +83,8 @@ class Dialect(Engine, ABC):
     text_type = "VARCHAR"
     integer_type = "BIGINT"
     float_type = "DOUBLE"
+    is_columnar = False
+    """Whether counting a column's NULLs costs next to nothing."""
     fence = ""
     """Ends a subquery whose columns would otherwise be worked out again at each use."""
 

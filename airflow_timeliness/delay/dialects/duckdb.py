@@ -23,6 +23,7 @@ _STRFTIME = {
 
 class DuckDB(Dialect):
     name = "DuckDB"
+    is_columnar = True
     opening = ("BEGIN TRANSACTION READ ONLY",)
     kinds: ClassVar[Mapping[Any, Kind]] = {
         "TIMESTAMP WITH TIME ZONE": Kind.INSTANT,
@@ -61,12 +62,12 @@ class DuckDB(Dialect):
             parsed, written = f"TRY_CAST({wall} AS TIMESTAMP)", "CAST(parsed AS VARCHAR)"
         else:
             parsed, written = f"try_strptime({wall}, '{codes}')", f"strftime(parsed, '{codes}')"
-        shift = f" - {layout.likely_offset('whole', f'{{}} * CAST({60 * SECOND} AS BIGINT)')}" if layout.offset else ""
+        first, shift = {"wall": wall, "parsed": parsed}, ""
+        if layout.offset:
+            shifts = " ".join(
+                f"WHEN '{o}' THEN {minutes * 60 * SECOND}" for o, minutes in layout.likely_offsets.items()
+            )
+            first["shift"], shift = f"CASE {layout.offset_text(text)} {shifts} END", " - shift"
         # DuckDB also writes back the year 0, and years of five digits.
         exact = f"{written} = wall AND parsed BETWEEN TIMESTAMP '0001-01-01' AND TIMESTAMP '9999-12-31'"
-        return Reading(
-            [
-                {"wall": wall, "parsed": parsed, **({"whole": text} if layout.offset else {})},
-                {"moment": f"CASE WHEN {exact} THEN epoch_us(parsed){shift} END"},
-            ]
-        )
+        return Reading([first, {"moment": f"CASE WHEN {exact} THEN epoch_us(parsed){shift} END"}])

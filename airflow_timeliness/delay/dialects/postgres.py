@@ -67,24 +67,32 @@ class Postgres(Dialect):
     def time_reading(self, column: str, kind: Kind) -> Reading:
         # Subtracting timestamps gives elapsed time, and is much cheaper than EXTRACT.
         moment = f"CAST({column} AS TIMESTAMP)" if kind is Kind.DATE else column
-        return Reading([{"moment": moment}], is_timestamp=True, never_null=True)
+        return Reading([{"moment": moment}], is_timestamp=True)
 
     def quick_reading(self, text: str, layout: Layout) -> Reading:
         """Cast, write back and compare, at a fraction of the cost of a regular expression."""
-        wall = f"""CASE WHEN {text} COLLATE "C" LIKE '{layout.like}' THEN {self.concat(layout.wall_parts(text))} END"""
-        same = "CAST(parsed AS TEXT) = wall"
-        if zeros := "0" * layout.fraction_width:
-            # PostgreSQL writes no trailing zeros.
-            same = f"starts_with(CAST(parsed AS TEXT) || '{zeros}', wall) OR CAST(parsed AS TEXT) || '.{zeros}' = wall"
-        shift = {"shift": layout.likely_offset(text, "INTERVAL '{} minutes'")} if layout.offset else {}
-        return Reading(
-            [
-                {"wall": wall, **shift},
-                {"wall": "wall", "parsed": "CAST(wall AS TIMESTAMP)", **{name: name for name in shift}},
-                {"moment": f"CASE WHEN {same} THEN parsed{' - shift' if shift else ''} END"},
-            ],
-            is_timestamp=True,
-        )
+        text = f'{text} COLLATE "C"'
+        if layout.like.startswith("____-__-__T") and layout.is_in_iso_order:
+            wall = f"REPLACE(LEFT({text}, {layout.width}), 'T', ' ')"
+        else:
+            wall = self.concat(layout.wall_parts(text))
+        if layout.offset:
+            shifts = " ".join(
+                f"WHEN {text} LIKE '{layout.like}{offset}' THEN INTERVAL '{minutes} minutes'"
+                for offset, minutes in layout.likely_offsets.items()
+            )
+            first, moment = {"wall": wall, "shift": f"CASE {shifts} END"}, "parsed - shift"
+        else:
+            first, moment = {"wall": f"CASE WHEN {text} LIKE '{layout.like}' THEN {wall} END"}, "parsed"
+        # PostgreSQL writes no trailing zeros, so a fraction needs a last digit that is not one, or padding.
+        if not layout.fraction_width:
+            same = "CAST(parsed AS TEXT) = wall"
+        elif layout.fraction_width < 6:
+            same = "starts_with(CAST(parsed + INTERVAL '1 microsecond' AS TEXT), wall)"
+        else:
+            same = "starts_with(CAST(parsed AS TEXT) || '00000', wall) OR CAST(parsed AS TEXT) || '.000000' = wall"
+        parsing = {**{alias: alias for alias in first}, "parsed": "CAST(wall AS TIMESTAMP)"}
+        return Reading([first, parsing, {"moment": f"CASE WHEN {same} THEN {moment} END"}], is_timestamp=True)
 
     def longer_than(self, micros: int, reading: Reading) -> str:
         if not reading.is_timestamp:

@@ -13,6 +13,7 @@ from airflow_timeliness.delay.session import Session
 
 class Spark(Dialect):
     name = "Spark SQL"
+    is_columnar = True
     # Otherwise the server gathers a whole result in its own memory before it sends the first row.
     opening = ("SET spark.sql.thriftServer.incrementalCollect = true",)
     kinds: ClassVar[Mapping[Any, Kind]] = {
@@ -46,7 +47,8 @@ class Spark(Dialect):
             return f"unix_micros({time})"
         if kind is Kind.DATE:
             return f"unix_date({time}) * {DAY}"
-        return f"timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01 00:00:00', {time})"
+        # Not timestampdiff, which places both times in the session's zone, where some do not exist.
+        return self.integer(f"CAST({time} - TIMESTAMP_NTZ '1970-01-01 00:00:00' AS DECIMAL(24, 6)) * 1000000")
 
     def wall_micros(self, text: str) -> str:
         return f"unix_micros(CAST({text} || 'Z' AS TIMESTAMP_LTZ))"
