@@ -1,0 +1,82 @@
+"""What a rule would have made of a source's past: how often it alerts, and how long it lets a miss go unnoticed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from statistics import fmean, median
+
+from airflow_timeliness.schedule.rules import SENSITIVITIES, Learned, Rule
+from airflow_timeliness.schedule.terms import Arrival, Due, Skip, Status
+from airflow_timeliness.schedule.watch import Judgement, Watch
+
+
+@dataclass(frozen=True, slots=True)
+class Late:
+    """A delivery that would have come after an alert."""
+
+    delivered_at: datetime
+    expected_at: datetime
+    deadline: datetime
+
+    @property
+    def late_by(self) -> timedelta:
+        return self.delivered_at - self.deadline
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """A delivery's *wait* is the time from it to its deadline: had it not come, nobody would have known until then."""
+
+    rule: Rule
+    judged: int
+    """The deliveries that had a deadline: all but the first and those that the rule ignores."""
+    late: tuple[Late, ...]
+    typical_wait: timedelta | None
+    """The median of the In Time deliveries."""
+    longest_wait: timedelta | None
+    mean_wait: timedelta | None
+    """Of all judged deliveries, where a Delayed one has none."""
+    next_due: Due | None
+
+    @property
+    def alert_share(self) -> float | None:
+        return len(self.late) / self.judged if self.judged else None
+
+
+def backtest(arrivals: Iterable[Arrival], rule: Rule, skips: Sequence[Skip] = ()) -> Backtest:
+    """Judge arrivals, oldest first, as if the rule had been in force and enabled all along."""
+    late, waits, next_due = [], [], None
+    for _, judgement, _ in judge(arrivals, rule.model_copy(update={"enabled": True}), skips):
+        at, due, next_due = judgement.delivered_at, judgement.against, judgement.next_due
+        if due and judgement.status is Status.DELAYED:
+            late.append(Late(at, due.expected_at, due.deadline))
+        elif due:
+            waits.append((due.deadline - at).total_seconds())
+    judged = len(late) + len(waits)
+    return Backtest(
+        rule=rule,
+        judged=judged,
+        late=tuple(late),
+        typical_wait=timedelta(seconds=median(waits)) if waits else None,
+        longest_wait=timedelta(seconds=max(waits)) if waits else None,
+        mean_wait=timedelta(seconds=fmean(waits + [0.0] * len(late))) if judged else None,
+        next_due=next_due,
+    )
+
+
+def judge(
+    arrivals: Iterable[Arrival], rule: Rule, skips: Sequence[Skip] = ()
+) -> Iterator[tuple[Arrival, Judgement, Watch]]:
+    """``replay`` one delivery at a time, with its run, and with how the source stood after it."""
+    watch = None
+    for arrival in arrivals:
+        watch, judgement = (watch or Watch.blank(rule, since=arrival.at)).deliver(arrival, skips)
+        yield arrival, judgement, watch
+
+
+def at_each_sensitivity(rule: Rule) -> list[Learned]:
+    """From the widest margin to the tightest, with the rule's zone, holidays and whatever else they share."""
+    shared = {key: value for key, value in rule.as_mapping().items() if key in Learned.model_fields}
+    return [Learned.model_validate(shared | {"mode": "learned", "sensitivity": level}) for level in SENSITIVITIES]
