@@ -40,7 +40,7 @@ class Experience:
     break_pending: bool = False
     """A break lies since the last entry."""
     manual_dates_to_ignore: int = 0
-    """On how many more dates manual runs pass as exceptions, before they are taken for the source's new way."""
+    """Counts down the dates with only manual runs. At zero they are no longer exceptions, but the source's way."""
     dag: DagSchedule = field(default_factory=DagSchedule)
 
     def with_new_date(self, wall: int, error: int, predicted_gap: int, holidays: tuple[int, ...]) -> Experience:

@@ -11,6 +11,7 @@ from airflow_timeliness.schedule.learned.experience import Experience
 from airflow_timeliness.schedule.learned.gap import choose_pattern
 from airflow_timeliness.schedule.learned.history import History
 from airflow_timeliness.schedule.learned.margin import fit_margin, floor, weights_by_age
+from airflow_timeliness.schedule.learned.patterns import Interval
 from airflow_timeliness.schedule.learned.time_of_day import TimeOfDay
 from airflow_timeliness.schedule.learned.units import DAY, HOUR, Ints, calendar_date
 from airflow_timeliness.schedule.learned.workdays import Workdays
@@ -92,18 +93,19 @@ class Forecast:
         )
 
     def _errors(self) -> Ints:
-        """Past errors, less those that came of not yet knowing the pattern which the source keeps now."""
-        history = self.history
+        """Past errors, without the part that was the model's own and not the source's."""
+        history, pattern = self.history, self.pattern
         errors = history.errors[history.judged]
-        tolerance = floor(1)
-        late = np.flatnonzero(errors > tolerance)
-        if len(late):
-            due = self.pattern.following(history.gap_starts[late], self._workdays)
-            arrived = history.gap_ends[late] * DAY + history.first_clocks[history.judged][late]
-            in_hindsight = arrived - due * DAY - self._time_of_day.on(due)
-            explained = (in_hindsight < errors[late] - tolerance) & (due == history.gap_ends[late])
-            errors[late[explained]] = in_hindsight[explained]
-        return errors
+        due = pattern.following(history.gap_starts, self._workdays)
+        arrived = history.gap_ends * DAY + history.first_clocks[history.judged]
+        in_hindsight = arrived - due * DAY - self._time_of_day.on(due)
+        # A delivery that was late only because its pattern was not known yet.
+        revised = (due == history.gap_ends) & (errors > floor(1)) & (in_hindsight < errors - floor(1))
+        if isinstance(pattern, Interval) and pattern.days > 1:
+            # The median gap of an irregular source wanders, which would add to the spread of its errors.
+            past_gaps = history.predicted_gaps[history.judged]
+            revised |= (2 * past_gaps > pattern.days) & (past_gaps < 2 * pattern.days)
+        return np.where(revised, in_hindsight, errors)
 
 
 def holidays_among(days: Iterable[int], is_holiday: Callable[[date], bool]) -> tuple[int, ...]:

@@ -51,7 +51,7 @@ class Learner:
         run_type = arrival.run.run_type if arrival.run else None
         to_ignore = experience.manual_dates_to_ignore
         if run_type not in (None, "manual", "backfill"):
-            to_ignore = OBSERVATIONS_NEEDED
+            to_ignore = OBSERVATIONS_NEEDED + 1
         elif run_type == "manual" and experience.last_at:
             to_ignore -= to_ignore > 0 and wall // DAY > wall_time(experience.last_at, self._zone) // DAY
         # Repairs say nothing of when a source is due. Manual runs do only where they are all that it has.

@@ -28,8 +28,8 @@ MEMORIES = {"short": 2, "moderate": 1, "long": 0}
 """The power with which an error's weight falls with its age."""
 
 _CANDIDATES = np.linspace(0, 1, 48)
-_SHARPNESS = 14
-"""An error repeats only to within some 7 %, so a margin that barely covers it is taken to catch half of its like."""
+_BLUR = 0.07
+"""An error repeats only to within this share, so a margin that barely covers it is taken to catch half of its like."""
 _ERRORS_FOR_A_QUANTILE = 40
 _FITTED_TO_NEW = 0.8
 """A quantile of past errors is exceeded a little more often by new ones."""
@@ -48,31 +48,31 @@ def weights_by_age(ages: Ints, memory: str) -> Floats:
 
 def fit_margin(errors: Ints, weights: Floats, *, least: int, most: int, usual_gap: int, sensitivity: str) -> int:
     """A margin from ``least`` to ``most``. The usual gap is in days, and all else in seconds."""
-    most = min(most, int(errors.max()))
-    if most <= least:
-        return least
     price, share = SENSITIVITIES[sensitivity]
     gap = usual_gap * DAY
     order = errors.argsort()
     errors, weights = errors[order], weights[order] / weights.sum()
-    if errors[-1] > gap / 2:
-        weights[-1] /= 2  # One outage is little reason to wait for the next.
-    margin = _cheapest(least * (most / least) ** _CANDIDATES, errors, weights, price * gap)
+    low, high, quantile = errors[weights.cumsum().searchsorted([0.25, 0.75, 1 - _FITTED_TO_NEW * share])]
+    # A few widely scattered errors only sketch how late the next may be, so they are smoothed as for a histogram.
+    smoothing = (high - low) / 2 / len(errors) ** (1 / 3) if high - low > least else 0
+    most = min(most, round(errors[-1] + 4 * smoothing))
+    if most <= least:
+        return least
+    weights[-1] /= 2  # One bad day is little reason to wait for the next.
+    margin = _cheapest(least * (most / least) ** _CANDIDATES, errors, weights, smoothing, price * gap)
 
     # Where lateness is scatter around the usual time, waiting all of it out is cheap, so every price would give much
     # the same margin. There, the sensitivity sets the share of deliveries that are Delayed.
-    shares = np.array([0.25, 0.75, 1 - _FITTED_TO_NEW * share]) * weights.sum()
-    low, high, quantile = errors[weights.cumsum().searchsorted(shares)]
     if len(errors) >= _ERRORS_FOR_A_QUANTILE and high - low > least / 2 and quantile < 0.75 * gap:
         margin = min(margin, quantile)
     return max(least, round(margin))
 
 
-def _cheapest(margins: Floats, errors: Ints, weights: Floats, alert_price: float) -> float:
+def _cheapest(margins: Floats, errors: Ints, weights: Floats, smoothing: float, alert_price: float) -> float:
     """The margin that would have cost least on the sorted errors: time waited in vain, plus a price for each alert."""
     in_time = errors.searchsorted(margins, side="right")
     waits = margins * np.append(0, weights.cumsum())[in_time] - np.append(0, (weights * errors).cumsum())[in_time]
-    late = errors > margins[0] / 2
-    odds_in_time = margins**_SHARPNESS / errors[late, None].astype(float) ** _SHARPNESS
-    alerts = weights[late] @ (1 / (1 + odds_in_time))
-    return float(margins[(waits + alert_price * alerts).argmin()])
+    late = errors > margins[0] / 2 - 4 * smoothing
+    lateness = errors[late, None]
+    chance_of_alert = (1 + np.tanh((lateness - margins) / np.maximum(_BLUR * lateness, smoothing) / 2)) / 2
+    return float(margins[(waits + alert_price * (weights[late] @ chance_of_alert)).argmin()])

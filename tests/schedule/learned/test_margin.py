@@ -2,7 +2,7 @@
 
 import random
 from datetime import timedelta
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -30,9 +30,20 @@ def test_a_steady_source_keeps_a_tenth_of_its_gap(gap, sensitivity):
 
 
 def test_the_margin_is_at_most_the_time_that_the_errors_cover():
-    source = Source([at("2024-01-01 06:00"), at("2024-01-02 06:00")], sensitivity="very_low")
-    assert source.deliver(at("2024-01-09 06:00")).margin <= 7 * DAY
-    assert Source([at("2024-01-01 06:00"), at("2024-01-21 06:00")], sensitivity="very_low").due.margin == 2 * DAY
+    source = Source(on(days(2)), sensitivity="very_low")
+    assert source.deliver(at("2024-01-05 06:00")).margin == 3 * DAY  # The errors are of the 2nd and the 5th.
+
+
+def test_the_floor_holds_above_the_cap():
+    assert Source([at("2024-01-01 06:00"), at("2024-01-21 06:00")]).due.margin == 2 * DAY
+
+
+def test_an_irregular_source_gets_a_margin_that_covers_most_of_its_gaps():
+    noise = random.Random(2)
+    source = Source(accumulate((noise.uniform(8, 20) * DAY for _ in range(150)), initial=at("2024-01-01 06:00")))
+    assert len(source.delayed(since=10)) <= 7
+    assert 18 * DAY < source.due.deadline - source.steps[-1][0] < 26 * DAY
+    assert source.due.explanation.startswith("about every 1")
 
 
 def test_lateness_that_recurs_is_covered_and_does_not_compound():
