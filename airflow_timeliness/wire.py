@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field
 
 from airflow_timeliness.names import checked_name
 
@@ -36,6 +36,8 @@ class Record(BaseModel):
     """Without a task, what makes a request that is sent twice count once."""
     checks: list[dict[str, Any]] = Field(default=[], max_length=1000)
     """The results of the delay counts that saw the rows."""
+    data_version: Identifier | None = None
+    """Something that changes when the data does. If the same task saw the same last time, this is no delivery."""
 
 
 class Receipt(BaseModel):
@@ -46,6 +48,22 @@ class Receipt(BaseModel):
     next_deadline: datetime | None
     reason: str
     rule_error: str | None
+    unchanged: bool = False
+    """If so, nothing was recorded, and the rest describes the delivery that first saw this version of the data."""
+
+
+class Await(BaseModel):
+    sources: list[SourceName] = Field(min_length=1, max_length=500)
+    as_of: AwareDatetime
+    """The moment whose deadlines are the current ones."""
+    due_within: timedelta | None = Field(default=None, ge=timedelta(0), le=timedelta(days=3660))
+
+
+class Awaited(BaseModel):
+    """A sentence for each source that has not delivered."""
+
+    waiting: list[str]
+    overdue: list[str]
 
 
 class Sweep(BaseModel):

@@ -29,7 +29,13 @@ class TimelinessHook(BaseHook):
         self._call = transport or (_in_process if runs_in_process() else HttpTransport(patience))
 
     def record(
-        self, source: str, context: Context, *, rows: int | None = None, checks: Sequence[dict[str, Any]] = ()
+        self,
+        source: str,
+        context: Context,
+        *,
+        rows: int | None = None,
+        checks: Sequence[dict[str, Any]] = (),
+        data_version: str | None = None,
     ) -> wire.Receipt:
         """Record that this task saw the source's rows. If its rule is invalid, do so and then fail for good."""
         ti = context["ti"]
@@ -41,8 +47,12 @@ class TimelinessHook(BaseHook):
             try_number=ti.try_number,
             instance_id=str(ti.id),
         )
-        request = wire.Record(source=checked_name(source), rows=rows, task=task, checks=list(checks))
+        request = wire.Record(
+            source=checked_name(source), rows=rows, task=task, checks=list(checks), data_version=data_version
+        )
         receipt = wire.Receipt.model_validate(self._call("record", request))
+        if receipt.unchanged:
+            return receipt
         self.log.info("Recorded a delivery of %s: %s. %s", receipt.source, receipt.status, receipt.reason)
         if receipt.next_deadline:
             self.log.info("The next deadline is %s.", receipt.next_deadline.isoformat(timespec="seconds"))
@@ -51,6 +61,9 @@ class TimelinessHook(BaseHook):
                 f"The delivery is stored, but the source's rule is invalid. {receipt.rule_error}"
             )
         return receipt
+
+    def awaited(self, request: wire.Await) -> wire.Awaited:
+        return wire.Awaited.model_validate(self._call("await", request))
 
     def sweep(self, request: wire.Sweep) -> wire.SweepReport:
         return wire.SweepReport.model_validate(self._call("sweep", request))

@@ -12,9 +12,9 @@ from airflow_timeliness.ledger import airflow_tables, tables
 from airflow_timeliness.ledger.assets import record_events
 from airflow_timeliness.ledger.delivering import deliver, request_digest
 from airflow_timeliness.ledger.rulebook import follow_variable
-from airflow_timeliness.ledger.source import locked
+from airflow_timeliness.ledger.source import Source, locked
 from airflow_timeliness.ledger.store import Transaction, writes
-from airflow_timeliness.schedule.terms import Arrival
+from airflow_timeliness.schedule.terms import Arrival, Status
 from airflow_timeliness.wire import Receipt, Record
 
 _REPEATED = select(tables.delivery).where(
@@ -32,9 +32,27 @@ def record(tx: Transaction, request: Record) -> Receipt:
         follow_variable(source)
         row: Mapping[Any, Any] | None
         row = tx.db.execute(_REPEATED, {"source_id": source.id, "digest": digest}).mappings().first()
+        earlier = _same_data(source, request) if row is None else None
+        row = row or earlier
         if row is None:
             record_events(source)
             facts = task.model_dump(include={"dag_id", "run_id", "task_id", "map_index"}) if task else {}
             facts |= {"request_digest": digest, "row_count": request.rows, "checks": request.checks or None}
-            row = deliver(source, Arrival(source.now, run), **facts)
-        return Receipt.model_validate({**row, "source": source.name, "rule_error": source.columns["rule_error"]})
+            row = deliver(source, Arrival(source.now, run), data_version=request.data_version, **facts)
+        about = {"source": source.name, "rule_error": source.columns["rule_error"], "unchanged": earlier is not None}
+        return Receipt.model_validate({**row, **about})
+
+
+def _same_data(source: Source, request: Record) -> Mapping[Any, Any] | None:
+    """The task's last judged delivery, if it saw the version of the data that the request has."""
+    if request.data_version is None or request.task is None:
+        return None
+    delivery = tables.delivery.c
+    query = select(tables.delivery).where(
+        delivery.source_id == source.id,
+        delivery.dag_id == request.task.dag_id,
+        delivery.task_id == request.task.task_id,
+        delivery.status != Status.NOT_TRACKED.value,
+    )
+    last = source.tx.db.execute(query.order_by(delivery.delivered_at.desc(), delivery.id.desc()).limit(1)).first()
+    return last._mapping if last and last.data_version == request.data_version else None

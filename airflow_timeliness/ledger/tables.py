@@ -139,6 +139,7 @@ delivery = _table(
     Column("next_deadline", Moment),
     Column("reason", Text, nullable=False),
     Column("row_count", BigInteger),
+    Column("data_version", String(250)),
     Column("imported", Boolean, nullable=False, default=False),
     Column("dag_id", String(250)),
     Column("run_id", String(250)),

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from airflow_timeliness.ledger.awaiting import awaited
 from airflow_timeliness.ledger.outbox import lease, settle
 from airflow_timeliness.ledger.recording import record
 from airflow_timeliness.ledger.store import Ledger
@@ -14,6 +15,7 @@ from airflow_timeliness.ledger.sweeping import sweep
 
 TASK_VERBS: dict[str, Callable[[Ledger, Any], BaseModel]] = {
     "record": record,
+    "await": awaited,
     "sweep": sweep,
     "lease": lease,
     "settle": settle,

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from datetime import UTC, datetime, time, timedelta
+from datetime import datetime, time, timedelta
 from statistics import median
 from typing import Any
 
-from airflow_timeliness.schedule.calendars import DAY, Calendar, instant
+from airflow_timeliness.schedule.calendars import DAY, Calendar, instant, window_opens
 from airflow_timeliness.schedule.phrases import moment_text
 from airflow_timeliness.schedule.spelling import Span, counted
 from airflow_timeliness.schedule.terms import Arrival, Due, Run, Schedule, Step
@@ -58,7 +58,7 @@ class CalendarSchedule(Schedule[Leads]):
             return _Verdict(True, "it came at or after the rule's earliest")
         if run and _is_last_scheduled_run(run, previous, deadline):
             return _Verdict(True, "it is from the DAG's last scheduled run before then")
-        if arrival.at < self._window_opens(previous, deadline):
+        if arrival.at < window_opens(previous, deadline, self.calendar.zone):
             return _Verdict(False, "it came too long before", too_early=True)
         if not delayed or arrival.at == deadline:
             return _Verdict(True, "it came in the window before")
@@ -79,11 +79,6 @@ class CalendarSchedule(Schedule[Leads]):
         # With several deadlines a day, the time lies before only one of them. No delivery could meet the others.
         return first if first < deadline else None
 
-    def _window_opens(self, previous: datetime, deadline: datetime) -> datetime:
-        zone = self.calendar.zone
-        start_of_day = datetime.combine(deadline.astimezone(zone).date(), time(), zone).astimezone(UTC)
-        return min(start_of_day, previous + (deadline - previous) * 0.75)
-
     def _advice(self, came_at: datetime, previous: datetime, deadline: datetime) -> str:
         local = came_at.astimezone(self.calendar.zone)
         full_hour = came_at - timedelta(minutes=local.minute, seconds=local.second, microseconds=local.microsecond)
@@ -102,6 +97,10 @@ class CalendarSchedule(Schedule[Leads]):
 
     def advance(self, pending: Due, moment: datetime, memory: Leads) -> Due:
         return Due(self.calendar.after(moment))
+
+    def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
+        previous = self.calendar.before(pending.deadline)
+        return moment > previous and moment >= window_opens(previous, pending.deadline, self.calendar.zone)
 
     def load(self, stored: Any) -> Leads:
         return tuple(stored or ())

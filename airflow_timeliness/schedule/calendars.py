@@ -79,6 +79,12 @@ def instant(day: date, clock: time, zone: pendulum.Timezone) -> datetime:
     return zone.convert(datetime.combine(day, clock).replace(fold=1)).astimezone(UTC)
 
 
+def window_opens(previous: datetime, deadline: datetime, zone: pendulum.Timezone) -> datetime:
+    """From when a delivery is plausibly the one for the deadline, and not a repeat for the previous one."""
+    start_of_day = datetime.combine(deadline.astimezone(zone).date(), time(), zone).astimezone(UTC)
+    return min(start_of_day, previous + (deadline - previous) * 0.75)
+
+
 @lru_cache(maxsize=512)
 def _instants(day: date, times: tuple[time, ...], zone_name: str) -> list[datetime]:
     zone = pendulum.Timezone(zone_name)

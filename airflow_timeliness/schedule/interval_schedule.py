@@ -30,6 +30,9 @@ class IntervalSchedule(Schedule[None]):
             steps += 1
         return Due(slot)
 
+    def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
+        return False
+
     def load(self, stored: Any) -> None:
         return None
 

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+import pendulum
+
+from airflow_timeliness.schedule.calendars import window_opens
 from airflow_timeliness.schedule.learned import Experience, Learner
 from airflow_timeliness.schedule.spelling import Span
 from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Step
@@ -14,6 +17,7 @@ from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Step
 @dataclass(frozen=True)
 class LearnedSchedule(Schedule[Experience | None]):
     learner: Learner
+    zone: pendulum.Timezone
     # Over a year of a source that delivers a dozen times a day, and a bound on the work for a busier one.
     lookback = 5000
 
@@ -36,6 +40,10 @@ class LearnedSchedule(Schedule[Experience | None]):
     def advance(self, pending: Due, moment: datetime, memory: Experience | None) -> Due:
         assert memory is not None, "a learned deadline comes from experience"
         return self.learner.expect_after(memory, moment)
+
+    def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
+        opens = window_opens(last_delivered_at, pending.expected_at, self.zone)
+        return last_delivered_at < opens <= moment
 
     def load(self, stored: Any) -> Experience | None:
         return None if stored is None else Experience.from_json(stored)

@@ -207,7 +207,7 @@ class Learned(_RuleWithHolidays):
 
     def schedule(self) -> LearnedSchedule:
         learner = Learner(self.zone, self.holidays.is_holiday, self.sensitivity, self.memory)
-        return LearnedSchedule(learner)
+        return LearnedSchedule(learner, self.zone)
 
     def in_words(self) -> str:
         sensitivity = "" if self.sensitivity == "moderate" else f", {self.sensitivity.replace('_', ' ')} sensitivity"

@@ -103,6 +103,10 @@ class Schedule(ABC, Generic[Memory]):
         """The first slot expected after the moment, if nothing is delivered until then."""
 
     @abstractmethod
+    def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
+        """Whether work at the moment should wait for the pending delivery, or make do with the last one."""
+
+    @abstractmethod
     def load(self, stored: Any) -> Memory:
         """A memory from its JSON value, or an empty one from ``None``."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 from airflow_timeliness.schedule.learned_schedule import LearnedSchedule
@@ -47,6 +47,16 @@ class Watch:
 
     def is_overdue(self, now: datetime) -> bool:
         return self.due is not None and now > self.due.deadline
+
+    def is_awaited(self, moment: datetime, due_within: timedelta | None = None) -> bool:
+        """Whether work meant for the moment still lacks a delivery."""
+        if not self.rule.enabled:
+            return False
+        if self.due is None or self.last_delivered_at is None:
+            return True
+        if due_within is not None:
+            return self.due.expected_at <= moment + due_within
+        return self.schedule.is_current(self.due, self.last_delivered_at, moment)
 
     def deliver(self, arrival: Arrival, skips: Sequence[Skip] = ()) -> tuple[Self, Judgement]:
         at, last = arrival.at, self.last_delivered_at

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fastapi import APIRouter, Depends
 
 from airflow_timeliness import wire
-from airflow_timeliness.ledger import outbox, recording, sweeping
+from airflow_timeliness.ledger import awaiting, outbox, recording, sweeping
 from airflow_timeliness.web.access import TheLedger, from_a_task
 
 router = APIRouter(prefix=wire.TASK_ROUTES, dependencies=[Depends(from_a_task)], include_in_schema=False)
@@ -14,6 +14,11 @@ router = APIRouter(prefix=wire.TASK_ROUTES, dependencies=[Depends(from_a_task)],
 @router.post("/record")
 def record(ledger: TheLedger, request: wire.Record) -> wire.Receipt:
     return recording.record(ledger, request)
+
+
+@router.post("/await")
+def awaited(ledger: TheLedger, request: wire.Await) -> wire.Awaited:
+    return awaiting.awaited(ledger, request)
 
 
 @router.post("/sweep")
