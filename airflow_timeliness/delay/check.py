@@ -112,9 +112,10 @@ def unfinished(check: Check, error: Exception) -> dict[str, Any]:
 
 def plain(value: object) -> Plain:
     """A database value as JSON can hold it, written alike for every driver."""
-    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+    if value is None or isinstance(value, bool) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+    # A task's messages to its supervisor hold no whole number of more than 64 bits.
+    if isinstance(value, int | Decimal) and math.isfinite(value) and value == int(value) and abs(value) < 2**63:
         return int(value)
     if isinstance(value, datetime):
         return (value if value.utcoffset() is None else value.astimezone(UTC)).isoformat(" ")

@@ -9,8 +9,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from jinja2 import Environment, TemplateSyntaxError
+
 from airflow_timeliness.delay.errors import CheckError
 from airflow_timeliness.delay.macros import expand_dates
+from airflow_timeliness.delay.names import bracketed
 from airflow_timeliness.delay.spec import MAX_CHARS, Spec, parse_text
 
 _TEMPLATED = "<templated>"
@@ -50,7 +53,10 @@ def validate_file(path: str | PathLike[str]) -> list[str]:
         spec = Spec(_with_stand_ins(parse_text(_mask_templates(read_file(path)))))
         for where, sql in spec.filters.items():
             try:
-                expand_dates(sql, datetime(2000, 1, 1, tzinfo=UTC))
+                expanded = expand_dates(sql, datetime(2000, 1, 1, tzinfo=UTC))
+                # With no engine to ask, there is no telling whether a backslash escapes a quote.
+                if "\\" not in expanded:
+                    bracketed(expanded)
             except CheckError as error:
                 raise CheckError(f"{where}: filter: {error}") from None
     except CheckError as error:
@@ -59,8 +65,6 @@ def validate_file(path: str | PathLike[str]) -> list[str]:
 
 
 def _mask_templates(text: str) -> str:
-    from jinja2 import Environment, TemplateSyntaxError
-
     kept = []
     try:
         for line, kind, token in Environment(keep_trailing_newline=True).lex(text):

@@ -81,12 +81,8 @@ class Layout:
         return "".join("_" * (piece.width or 0) if piece.field else piece.letters for piece in self.pieces)
 
     @property
-    def is_in_iso_order(self) -> bool:
-        fields = [piece.field for piece in self.pieces if piece.field]
-        return fields[:6] == [name for _, name, _ in _ISO_FIELDS] and self.like[11:].rstrip("_") in (
-            "__:__:",
-            "__:__:__.",
-        )
+    def is_iso_with_t(self) -> bool:
+        return bool(re.fullmatch(r"yyyy-MM-ddTHH:mm:ss(\.S+)?", "".join(piece.letters for piece in self.pieces)))
 
     def wall_parts(self, text: str) -> list[str]:
         """SQL for the parts that, joined, spell the time as ``yyyy-MM-dd HH:mm:ss`` and its fraction."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from sqlglot import Dialect, TokenType, exp
@@ -26,7 +27,7 @@ _SQLGLOT_NAMES = {
     "postgresql": "postgres",
 }
 _QUOTED = r'"(?:[^"]|"")+"|`(?:[^`]|``)+`|\[[^\]]+\]' + r"|'[^']+'"
-_PART = rf"""{_QUOTED}|[^."`\[]+"""
+_PART = rf"""{_QUOTED}|[^."'`\[][^."`\[]*"""
 
 
 def _unquoted(name: str) -> str:
@@ -61,25 +62,22 @@ class Quoting:
         return [self.name(_unquoted(part)) for part in re.findall(_PART, table)]
 
     def where(self, filters: Iterable[str]) -> list[str]:
-        """Each filter in brackets that it cannot leave."""
-        return [self._bracketed(sql) for sql in filters]
+        return [bracketed(sql, self._dialect) for sql in filters]
 
-    def _bracketed(self, sql: str) -> str:
-        try:
-            kinds = [token.token_type for token in (self._dialect or Dialect()).tokenize(sql)]
-        except TokenError:
-            raise CheckError(f"the filter {brief(sql)} has a quote or comment that is never closed") from None
-        if TokenType.SEMICOLON in kinds or kinds[:1] == [TokenType.WHERE]:
-            raise CheckError(f"the filter {brief(sql)} must be one condition, with no WHERE and no semicolon")
-        depth = 0
-        for kind in kinds:
-            depth += (kind is TokenType.L_PAREN) - (kind is TokenType.R_PAREN)
-            if depth < 0:
-                break
-        if depth:
-            raise CheckError(f"the filter {brief(sql)} has a bracket with no partner")
-        # A comment at the end must not swallow the bracket.
-        return f"({sql}\n)" if re.search("--|#|//", sql) else f"({sql})"
+
+def bracketed(sql: str, dialect: Dialect | None = None) -> str:
+    """A filter, in brackets that it cannot leave."""
+    try:
+        kinds = [token.token_type for token in (dialect or Dialect()).tokenize(sql)]
+    except TokenError:
+        raise CheckError(f"the filter {brief(sql)} has a quote or comment that is never closed") from None
+    if TokenType.SEMICOLON in kinds or kinds[:1] == [TokenType.WHERE]:
+        raise CheckError(f"the filter {brief(sql)} must be one condition, with no WHERE and no semicolon")
+    depths = [0, *accumulate((kind is TokenType.L_PAREN) - (kind is TokenType.R_PAREN) for kind in kinds)]
+    if min(depths) < 0 or depths[-1]:
+        raise CheckError(f"the filter {brief(sql)} has a bracket with no partner")
+    # A comment at the end must not swallow the bracket.
+    return f"({sql}\n)" if re.search("--|#|//", sql) else f"({sql})"
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,11 @@ class Query:
 
     def totals(self) -> str:
         """One row: the rows, those whose time was read, the gaps, and the values of each order column."""
-        counts = {"all_rows": "COUNT(*)", "read_rows": "COUNT(moment)", "gaps": self.dialect.count_if(self._is_gap)}
+        counts = {
+            "all_rows": "COUNT(*)",
+            "read_rows": self.dialect.count_read(self.reading),
+            "gaps": self.dialect.count_if(self._is_gap),
+        }
         counts |= {f"{key}_rows": f"COUNT({key})" for key in self.target.order_keys}
         return _with(self._paired(with_stored=False), f"{_select(counts)}\nFROM tl_paired")
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from airflow.providers.common.sql.operators.sql import BaseSQLOperator
 from airflow.sdk.exceptions import AirflowFailException
 
+from airflow_timeliness.operators.links import SourceLink
+
 # The counting code is imported where it runs, so that parsing a DAG file does not pay for it.
 if TYPE_CHECKING:
     from datetime import datetime, timedelta
@@ -26,6 +28,7 @@ class _DelayOperator(BaseSQLOperator):
 
     template_fields: Sequence[str] = ("table", "filter", "source", *BaseSQLOperator.template_fields)
     template_fields_renderers = {"filter": "sql"}  # noqa: RUF012
+    operator_extra_links = (SourceLink(),)
     ui_color = "#e4f0e8"
 
     def __init__(

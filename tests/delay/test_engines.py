@@ -91,6 +91,15 @@ def test_the_right_to_read_the_needed_columns_is_enough(on_postgres, monkeypatch
 def test_a_timestamp_that_is_no_time_is_an_error(request, name, kind, value):
     database = request.getfixturevalue(f"on_{name}")
     assert value in refusal(database, database.table({"t": kind}, [(at(0),), (value,)]))
+    assert value in refusal(database, database.table({"t": kind}, [(value,)]))
+
+
+def test_order_values_are_plain_json(on_postgres):
+    columns = {"big": "NUMERIC", "whole": "NUMERIC", "seen": "instant", "key": "UUID", "t": "local"}
+    key, seen = "00000000-0000-0000-0000-00000000002a", datetime(2026, 7, 1, tzinfo=UTC)
+    table = on_postgres.table(columns, [(10**30, 7, seen, key, at(minutes)) for minutes in (0, 11)])
+    [gap] = count(on_postgres, table, order_by=["big", "whole", "seen", "key"])["largest_gaps"]
+    assert json.loads(json.dumps(gap["order_value"])) == [str(10**30), 7, "2026-07-01 00:00:00+00:00", key]
 
 
 def test_a_column_of_another_type_is_an_error(on_postgres):

@@ -147,6 +147,11 @@ def test_text_that_does_not_fit_is_an_error_that_shows_it(database, field_format
         assert f": {misfit!r};" in message
 
 
+def test_a_fraction_that_the_pattern_lacks_does_not_fit(database):
+    table = numbered(database, [at(0)] * 1000 + ["2026-01-01 10:00:00.5"], "text")
+    assert "10:00:00.5'" in refusal(database, table, field_format="yyyy-MM-dd HH:mm:ss")
+
+
 def test_only_a_few_misfits_are_shown(database):
     table = numbered(database, [f"bad {n}" for n in range(50)], "text")
     with pytest.raises(ValueError, match="ISO 8601") as refused:

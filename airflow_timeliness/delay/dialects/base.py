@@ -163,6 +163,9 @@ class Dialect(Engine, ABC):
         """A cheaper way than regular expressions to read text of one fixed layout, if the engine has one."""
         return None
 
+    def count_read(self, reading: Reading) -> str:
+        return "COUNT(moment)"
+
     def longer_than(self, micros: int, reading: Reading) -> str:
         return f"moment - previous_moment > {micros}"
 

@@ -68,6 +68,6 @@ class DuckDB(Dialect):
                 f"WHEN '{o}' THEN {minutes * 60 * SECOND}" for o, minutes in layout.likely_offsets.items()
             )
             first["shift"], shift = f"CASE {layout.offset_text(text)} {shifts} END", " - shift"
-        # DuckDB also writes back the year 0, and years of five digits.
-        exact = f"{written} = wall AND parsed BETWEEN TIMESTAMP '0001-01-01' AND TIMESTAMP '9999-12-31'"
+        # DuckDB also writes back a fraction, "infinity", the year 0 and years of five digits.
+        exact = f"{written} = wall AND strlen(wall) = {layout.width} AND parsed >= TIMESTAMP '0001-01-01'"
         return Reading([first, {"moment": f"CASE WHEN {exact} THEN epoch_us(parsed){shift} END"}])

@@ -72,7 +72,7 @@ class Postgres(Dialect):
     def quick_reading(self, text: str, layout: Layout) -> Reading:
         """Cast, write back and compare, at a fraction of the cost of a regular expression."""
         text = f'{text} COLLATE "C"'
-        if layout.like.startswith("____-__-__T") and layout.is_in_iso_order:
+        if layout.is_iso_with_t:
             wall = f"REPLACE(LEFT({text}, {layout.width}), 'T', ' ')"
         else:
             wall = self.concat(layout.wall_parts(text))
@@ -93,6 +93,10 @@ class Postgres(Dialect):
             same = "starts_with(CAST(parsed AS TEXT) || '00000', wall) OR CAST(parsed AS TEXT) || '.000000' = wall"
         parsing = {**{alias: alias for alias in first}, "parsed": "CAST(wall AS TIMESTAMP)"}
         return Reading([first, parsing, {"moment": f"CASE WHEN {same} THEN {moment} END"}], is_timestamp=True)
+
+    def count_read(self, reading: Reading) -> str:
+        # From version 17, subtracting "infinity" is no error.
+        return self.count_if("isfinite(moment)") if reading.is_timestamp else super().count_read(reading)
 
     def longer_than(self, micros: int, reading: Reading) -> str:
         if not reading.is_timestamp:

@@ -1,0 +1,204 @@
+"""The two operators, run by Airflow."""
+
+import json
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from textwrap import dedent, indent
+from types import SimpleNamespace
+
+import pytest
+from airflow.models.xcom import XComModel
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+from tests.delay.samples import ASSERTION_FORM, SAMPLE_ROWS, TEMPLATE_FORM
+
+EXAMPLES = Path(__file__).parents[2] / "dags_examples"
+HEADER = """
+from datetime import timedelta
+import pendulum
+from airflow.sdk import DAG
+from airflow_timeliness import DelayCountOperator, DelaySpecOperator
+
+SAMPLE = dict(conn_id="demo_warehouse", table="events")
+TEN_MINUTES = dict(time_field="event_time", max_interval="10 minutes")
+
+with DAG(
+    "checks",
+    start_date=pendulum.datetime(2025, 1, 1, tz="Asia/Shanghai"),
+    params={"name": "events"},
+    default_args={"retries": 1, "retry_delay": timedelta(0)},
+) as dag:
+"""
+
+
+def rule(name, interval="10 minutes", **more):
+    return {"name": name, "assertion": "delay_count(event_time)", "delay": {"maxInterval": interval}, **more}
+
+
+@pytest.fixture(autouse=True)
+def warehouse(tmp_path_factory, monkeypatch):
+    def make(conn_id, rows):
+        path = tmp_path_factory.mktemp("warehouse") / "warehouse.db"
+        monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps({"conn_type": "sqlite", "host": str(path)}))
+        with closing(sqlite3.connect(path)) as connection, connection:
+            connection.execute("CREATE TABLE events (event_id INTEGER, event_time TEXT)")
+            connection.executemany("INSERT INTO events VALUES (?, ?)", rows)
+
+    make("demo_warehouse", SAMPLE_ROWS)
+    return make
+
+
+def outcomes(dag_run):
+    """Each task's state, tries and XCom, by its id and, where it is mapped, its index."""
+    with create_session() as session:
+        query = select(XComModel).filter_by(dag_id=dag_run.dag_id, run_id=dag_run.run_id, key="return_value")
+        xcoms = {(xcom.task_id, xcom.map_index): xcom.value for xcom in session.scalars(query)}
+    return {
+        ti.task_id if ti.map_index < 0 else (ti.task_id, ti.map_index): SimpleNamespace(
+            state=ti.state, tries=ti.try_number, result=xcoms.get((ti.task_id, ti.map_index))
+        )
+        for ti in dag_run.get_task_instances()
+    }
+
+
+@pytest.fixture
+def run(run_dag):
+    return lambda tasks, **options: outcomes(run_dag(HEADER + indent(dedent(tasks), "    "), **options))
+
+
+def test_the_sample_fails_without_retries_and_its_result_reaches_xcom(run, tmp_path, monkeypatch, local_world):
+    (tmp_path / "checks").mkdir()
+    (tmp_path / "checks/events.yaml").write_text(TEMPLATE_FORM)
+    monkeypatch.setenv("AIRFLOW_VAR_EVENT_CHECKS", ASSERTION_FORM)
+    tasks = run(f"""
+        DelayCountOperator(task_id="keywords", **SAMPLE, **TEN_MINUTES, order_by="event_id")
+        DelaySpecOperator(task_id="file", **SAMPLE, spec="checks/{{{{ params.name }}}}.yaml")
+        DelaySpecOperator(task_id="absolute", **SAMPLE, spec="{tmp_path}/checks/events.yaml")
+        DelaySpecOperator(task_id="variable", **SAMPLE, spec="{{{{ var.value.event_checks }}}}")
+        DelaySpecOperator(task_id="mapping", **SAMPLE, spec={{"rules": [{rule("Steady")}]}})
+    """)
+
+    assert {(task.state, task.tries) for task in tasks.values()} == {("failed", 1)}
+    assert tasks.pop("keywords").result == {
+        "name": "Gaps over 10 minutes in event_time",
+        "table": "events",
+        "time_field": "event_time",
+        "max_interval": "10 minutes",
+        "status": "fail",
+        "count": 1,
+        "rows": 3,
+        "null_times": 0,
+        "largest_gaps": [
+            {
+                "order_value": 3,
+                "partition": {},
+                "previous_time": "2026-01-01 10:05:00",
+                "time": "2026-01-01 10:20:00",
+                "seconds": 900,
+                "length": "15 minutes",
+            }
+        ],
+        "error": None,
+    }
+    assert [[result["count"] for result in task.result] for task in tasks.values()] == [[1]] * 4
+
+
+def test_every_rule_runs_and_is_delivered_before_the_task_fails(run, local_world):
+    rules = [
+        rule("Fails"),
+        rule("Broken", assertion="delay_count(event_tim)"),
+        rule("Warns", warn="when > 0"),
+        rule("Passes", "1 hour", filter="event_id > 1"),
+    ]
+    task = run(f"DelaySpecOperator(task_id='gaps', **SAMPLE, spec={rules}, source='{{{{ params.name }}}}')")["gaps"]
+
+    assert (task.state, task.tries) == ("failed", 1)
+    assert [(r["status"], r["count"]) for r in task.result] == [("fail", 1), ("fail", None), ("warn", 1), ("pass", 0)]
+    assert "did you mean 'event_time'" in task.result[1]["error"]
+    [delivery] = local_world.history("events")
+    assert (delivery.rows, delivery.task_id, delivery.checks) == (3, "gaps", task.result)
+
+
+def test_a_check_that_saw_no_rows_passes_and_is_no_delivery(run, local_world):
+    local_world.deliver()
+    tasks = run("DelayCountOperator(task_id='gaps', **SAMPLE, **TEN_MINUTES, filter='event_id > 9', source='orders')")
+    assert (tasks["gaps"].state, tasks["gaps"].result["rows"], len(local_world.history())) == ("success", 0, 1)
+
+
+def test_only_a_databases_error_is_retried(run):
+    tasks = run("""
+        DelayCountOperator(task_id="no_table", conn_id="demo_warehouse", table="absent", **TEN_MINUTES)
+        DelayCountOperator(task_id="bad_format", **SAMPLE, **TEN_MINUTES, field_format="dd/MM/yyyy")
+        DelaySpecOperator(task_id="no_file", **SAMPLE, spec="checks/absent.yaml")
+        DelaySpecOperator(task_id="other_metric", **SAMPLE, spec="rules: [{assertion: row_count > 0}]")
+    """)
+    assert {task.state for task in tasks.values()} == {"failed"}
+    assert [name for name, task in tasks.items() if task.tries > 1] == ["no_table"]
+
+
+def test_filters_hold_placeholders_in_the_dags_zone_and_templates_even_in_a_variable(run, monkeypatch):
+    # 03:00 UTC is 11:00 in the DAG's zone.
+    rules = [
+        rule("Hour", "1 hour", filter="event_time LIKE '$[yyyy-mm-dd] $[hh24-1/24]:%' AND '{{ ds }}' = '2026-01-01'")
+    ]
+    monkeypatch.setenv("AIRFLOW_VAR_EVENT_CHECKS", json.dumps(rules))
+    tasks = run(
+        """
+        DelaySpecOperator(
+            task_id="gaps", **SAMPLE, spec="{{ var.value.event_checks }}", filter="event_id > 1 AND ${yyyy} = 2025"
+        )
+        """,
+        logical_date=datetime(2026, 1, 1, 3, tzinfo=UTC),
+    )
+    assert tasks["gaps"].result[0]["rows"] == 2
+
+
+def test_a_spec_names_its_connections_unless_the_operator_does(run, warehouse):
+    warehouse("other", SAMPLE_ROWS[:1])
+    datasets = [{"tables": ["events"], "dataSource": {"name": name}} for name in ("demo_warehouse", "other")]
+    spec = {"datasets": datasets, "rules": [rule("Steady", "1 hour")]}
+    tasks = run(f"""
+        DelaySpecOperator(task_id="own", spec={spec})
+        DelaySpecOperator(task_id="overridden", spec={spec}, conn_id="other")
+    """)
+    rows = {name: [result["rows"] for result in task.result] for name, task in tasks.items()}
+    assert rows == {"own": [3, 1], "overridden": [1, 1]}
+
+
+def test_the_operator_can_be_mapped(run):
+    tasks = run("""
+        DelayCountOperator.partial(task_id="gaps", **SAMPLE, time_field="event_time").expand(
+            max_interval=["10 minutes", "15 minutes"]
+        )
+    """)
+    assert {name: task.state for name, task in tasks.items()} == {("gaps", 0): "failed", ("gaps", 1): "success"}
+
+
+@pytest.mark.parametrize(
+    ("file", "source", "statuses"),
+    [("delay_count.py", "sensor_readings", ["pass"]), ("delay_spec.py", "page_views", ["pass", "warn"])],
+)
+def test_the_examples_deliver_their_results(run_dag, local_world, file, source, statuses):
+    assert run_dag(EXAMPLES / file).state == "success"
+    [delivery] = local_world.history(source)
+    assert [result["status"] for result in delivery.checks] == statuses
+
+
+def test_a_dag_file_does_not_import_the_counting_code():
+    script = """
+        import sys
+        import airflow.providers.common.sql.operators.sql
+        before = set(sys.modules)
+        from airflow_timeliness import DelayCountOperator, DelaySpecOperator
+        DelayCountOperator(task_id="a", conn_id="c", table="t", time_field="t", max_interval="1h")
+        DelaySpecOperator(task_id="b", spec="checks/a.yaml")
+        print(*set(sys.modules) - before)
+    """
+    added = subprocess.run([sys.executable, "-c", dedent(script)], capture_output=True, text=True, check=True).stdout
+    heavy = ("airflow_timeliness.delay", "airflow_timeliness.hooks", "pandas", "sqlglot")
+    assert [module for module in added.split() if module.startswith(heavy)] == []
