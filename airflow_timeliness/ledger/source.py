@@ -53,7 +53,7 @@ class Source:
         else:
             self.now = max(tx.now(), self.now, stored["missed_at"] or self.now)
             body, self.has_variable = tx.db.execute(_RULE, {"id": stored["rule_id"]}).one()
-            self.watch = _watch(parse_rule(body), stored)
+            self.watch = stored_watch(parse_rule(body), stored)
         self._loaded = self.watch, self.has_variable
 
     @cached_property
@@ -155,7 +155,7 @@ def latest_arrivals(tx: Transaction, of_source: int, rule: Rule, count: int) -> 
     return [Arrival(at, Run(run_type, *times) if run_type else None) for at, run_type, *times in reversed(rows)]
 
 
-def _watch(rule: Rule, stored: Mapping[str, Any]) -> Watch:
+def stored_watch(rule: Rule, stored: Mapping[str, Any]) -> Watch:
     schedule = rule.schedule()
     expected_at = stored["expected_at"]
     return Watch(

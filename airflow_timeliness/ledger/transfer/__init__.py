@@ -1,0 +1,1 @@
+"""Export and import: rules, skips and history from one Airflow to another."""

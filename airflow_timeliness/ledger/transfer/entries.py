@@ -1,0 +1,163 @@
+"""What an export holds. A source's entry comes first, then its history: one entry per stored row."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from airflow_timeliness.schedule.parsing import parse_rule
+from airflow_timeliness.schedule.replay import in_utc
+from airflow_timeliness.schedule.terms import Status
+from airflow_timeliness.wire import AlertKind, SourceName
+
+FORMAT_VERSION = 1
+
+_NO_NUL = r"^[^\x00]*$"
+_YEARS = Field(ge=datetime(1900, 1, 1, tzinfo=UTC), le=datetime(2200, 1, 1, tzinfo=UTC))
+Moment = Annotated[AwareDatetime, _YEARS, AfterValidator(in_utc)]
+Name = Annotated[str, Field(max_length=250, pattern=_NO_NUL)]
+Text = Annotated[str, Field(max_length=16_000, pattern=_NO_NUL)]
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_enum_values=True, coerce_numbers_to_str=True)
+
+
+class Header(Entry):
+    timeliness_export: int
+    history: bool = False
+
+
+class Skip(Entry):
+    starts_at: Moment
+    ends_at: Moment
+    reason: Text = ""
+    declared_at: Moment
+    declared_by: Name
+    cancelled_at: Moment | None = None
+    cancelled_by: Name | None = None
+
+    @model_validator(mode="after")
+    def _is_a_span(self) -> Self:
+        if self.ends_at < self.starts_at:
+            raise ValueError("The skip ends before it starts.")
+        return self
+
+
+class Source(Entry):
+    source: SourceName
+    rule: str | dict[str, Any] | None = None
+    """The Variable's text as it is. A file kept by hand may give the keys instead."""
+    skips: list[Skip] = []
+
+    @field_validator("rule")
+    @classmethod
+    def _is_valid(cls, rule: str | dict[str, Any] | None) -> str | dict[str, Any] | None:
+        if rule is not None:
+            parse_rule(rule)
+        return rule
+
+
+class RuleVersion(Entry):
+    id: int
+    """Good only within the file, where other rows refer to it."""
+    seen_at: Moment
+    body: str
+    has_variable: bool
+
+    @field_validator("body")
+    @classmethod
+    def _is_valid(cls, body: str) -> str:
+        parse_rule(body)
+        return body
+
+
+class _Standing(Entry):
+    valid_from: Moment
+    rule_id: int
+    rule_error: Text | None = None
+    last_status: Status
+    last_delivered_at: Moment | None = None
+    expected_at: Moment | None = None
+    deadline: Moment | None = None
+    explanation: Text = ""
+    outcomes: str = Field("", pattern="^[IDN]{0,30}$")
+
+
+class PastStanding(_Standing):
+    valid_until: Moment
+
+
+class PresentStanding(_Standing):
+    watched_since: Moment
+    memory: Any = None
+    advice: Text = ""
+    last_dag_id: Name | None = None
+    missed_at: Moment | None = None
+    remind_at: Moment | None = None
+
+
+class Delivery(Entry):
+    request_digest: str = Field(pattern="^[0-9a-z]{1,32}$")
+    delivered_at: Moment
+    recorded_at: Moment
+    status: Status
+    expected_at: Moment | None = None
+    deadline: Moment | None = None
+    next_expected_at: Moment | None = None
+    next_deadline: Moment | None = None
+    reason: Text = ""
+    row_count: int | None = Field(None, ge=0, lt=2**63)
+    data_version: Name | None = None
+    imported: bool = False
+    dag_id: Name | None = None
+    run_id: Name | None = None
+    task_id: Name | None = None
+    map_index: int | None = Field(None, ge=-1, lt=2**31)
+    run_type: str | None = Field(None, max_length=50)
+    run_scheduled_for: Moment | None = None
+    next_run_scheduled_for: Moment | None = None
+    checks: list[dict[str, Any]] | None = None
+
+
+class Message(Entry):
+    channel: str = Field(max_length=200)
+    attempts: int = Field(0, ge=0, lt=2**31)
+    send_after: Moment
+    error: Text | None = None
+    sent_at: Moment | None = None
+    sent_through: Name | None = None
+
+
+class Alert(Entry):
+    kind: AlertKind
+    raised_at: Moment
+    closed_at: Moment | None = None
+    acknowledged_at: Moment | None = None
+    acknowledged_by: Name | None = None
+    rule_id: int
+    deadline: Moment | None = None
+    last_delivered_at: Moment | None = None
+    dag_id: Name | None = None
+    summary: Text
+    explanation: Text = ""
+    detail: Text = ""
+    messages: list[Message] = []
+
+
+class End(Entry):
+    """Closes an export with history, so that one that was cut short is not taken for whole."""
+
+
+HistoryRow = RuleVersion | PastStanding | PresentStanding | Delivery | Alert
+ROWS: dict[str, type[HistoryRow | End]] = {
+    "rule": RuleVersion,
+    "past_standing": PastStanding,
+    "standing": PresentStanding,
+    "delivery": Delivery,
+    "alert": Alert,
+    "end": End,
+}
+"""By the value of the key ``row``."""

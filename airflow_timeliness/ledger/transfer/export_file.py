@@ -1,0 +1,93 @@
+"""The file: a stream of YAML documents. Sources are laid out for diffs, and rows of history as lines of JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import yaml
+from pydantic import ValidationError
+
+from airflow_timeliness import safe_yaml
+from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.transfer.entries import FORMAT_VERSION, ROWS, Entry, Header, Source
+
+MAX_ENTRY_BYTES = 8_000_000
+_ROW_NAMES: dict[type[Entry], str] = {model: name for name, model in ROWS.items()}
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, text: str) -> yaml.ScalarNode:
+        # Quotes wherever a reader of YAML 1.1 or 1.2 might see anything but text.
+        style = "|" if "\n" in text else None if text[:1].isalpha() and text.lower() not in ("true", "false") else "'"
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def write(entry: Entry, file: IO[str]) -> None:
+    values = entry.model_dump(mode="json", exclude_defaults=True)
+    if isinstance(entry, Header | Source):
+        yaml.dump(
+            values, file, _Dumper, explicit_start=True, sort_keys=False, allow_unicode=True, width=MAX_ENTRY_BYTES
+        )
+    else:
+        file.write(f"--- {json.dumps({'row': _ROW_NAMES[type(entry)]} | values)}\n")
+
+
+@dataclass(frozen=True)
+class Place:
+    offset: int = 0
+    line: int = 1
+
+    def error(self, problem: object) -> LedgerError:
+        return LedgerError(f"The entry from line {self.line:,}: {problem}")
+
+
+def read(file: IO[bytes], start: Place) -> Iterator[tuple[Place, Entry]]:
+    """The entries from a place on, one in memory at a time."""
+    for place, raw in _documents(file, start):
+        try:
+            values = safe_yaml.load(raw.decode(), max_chars=MAX_ENTRY_BYTES)
+            if values is not None:
+                yield place, _entry(values)
+        except UnicodeDecodeError:
+            raise place.error("This is not UTF-8 text. Save the file as UTF-8.") from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            key, problem = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+            whose = f"source {values['source']!r:.210}, " if "source" in values else ""
+            raise place.error(f"{whose}{key}: {problem}") from None
+        except ValueError as error:
+            raise place.error(error) from None
+
+
+def _documents(file: IO[bytes], start: Place) -> Iterator[tuple[Place, bytes]]:
+    file.seek(start.offset)
+    place, offset, number = start, start.offset, start.line
+    document = bytearray()
+    while line := file.readline(MAX_ENTRY_BYTES + 1):
+        text = line.removeprefix(b"\xef\xbb\xbf")
+        if text[:4].rstrip() == b"---":
+            yield place, bytes(document)
+            place, document, text = Place(offset, number), bytearray(), text[3:]
+        document += text
+        offset, number = offset + len(line), number + 1
+        if offset - place.offset > MAX_ENTRY_BYTES:
+            raise place.error(f"It is longer than the limit of {MAX_ENTRY_BYTES:,} bytes.")
+    yield place, bytes(document)
+
+
+def _entry(values: Any) -> Entry:
+    if isinstance(values, dict) and "timeliness_export" in values:
+        if (version := values["timeliness_export"]) != FORMAT_VERSION:
+            raise ValueError(f"The file has format {version!r:.20}, and this release reads {FORMAT_VERSION}.")
+        return Header.model_validate(values)
+    if isinstance(values, dict) and "source" in values:
+        return Source.model_validate(values)
+    if isinstance(values, dict) and (model := ROWS.get(str(values.pop("row", None)))):
+        return model.model_validate(values)
+    raise ValueError("This is no entry of an export. After a line of ---, one starts with source: and a name.")

@@ -1,0 +1,118 @@
+"""Writes every source's rule and skips, and on request its history, one source at a time."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+
+from sqlalchemy import ColumnElement, Table, select
+
+from airflow_timeliness.ledger import tables, variables
+from airflow_timeliness.ledger.rulebook import rule_of
+from airflow_timeliness.ledger.secrets_backend import NoAnswer
+from airflow_timeliness.ledger.source import locked
+from airflow_timeliness.ledger.store import Ledger, Transaction, reads, writes
+from airflow_timeliness.ledger.transfer import entries
+from airflow_timeliness.ledger.transfer.entries import Entry
+from airflow_timeliness.ledger.variables import Origin
+from airflow_timeliness.names import checked_name
+
+_PAGE = 2000
+Model = TypeVar("Model", bound=Entry)
+Row = Mapping[Any, Any]
+
+
+def export(ledger: Ledger, *, history: bool, warn: Callable[[str], None]) -> Iterator[Entry]:
+    yield entries.Header(timeliness_export=entries.FORMAT_VERSION, history=history)
+    for name, known in _sources(ledger).items():
+        if not _is_a_name(name):
+            warn(f"{name!r} is no valid source name, and is left out.")
+            continue
+        rule = _rule_text(ledger, name, known, warn)
+        skips = [_entry(entries.Skip, row) for row in _rows(ledger, tables.skip, known["id"])] if known else []
+        if rule is not None or skips or (history and known):
+            yield entries.Source(source=name, rule=rule, skips=skips)
+            if history and known:
+                yield from _history(ledger, name)
+    if history:
+        yield entries.End()
+
+
+def _is_a_name(name: str) -> bool:
+    try:
+        return checked_name(name) == name
+    except ValueError:
+        return False
+
+
+@reads
+def _sources(tx: Transaction) -> dict[str, Row | None]:
+    """By name. None stands for a Variable that no sweep has seen yet."""
+    source, rule = tables.source.c, tables.rule.c
+    query = select(source.id, source.name, source.variable_origin, rule.body, rule.has_variable)
+    known = {row["name"]: row for row in tx.db.execute(query.join(tables.rule, rule.id == source.rule_id)).mappings()}
+    return {name: known.get(name) for name in sorted({*known, *variables.fingerprints(tx, known)})}
+
+
+@reads
+def _rule_text(tx: Transaction, name: str, known: Row | None, warn: Callable[[str], None]) -> str | None:
+    origin = known["variable_origin"] if known else None
+    in_force = json.dumps(json.loads(known["body"]), ensure_ascii=False) if known and known["has_variable"] else None
+    try:
+        variable = variables.find(tx, name, origin)
+        # This command may not have the API server's environment or backend.
+        if origin in (Origin.BACKEND, Origin.ENVIRONMENT) and (variable is None or variable.origin != origin):
+            return in_force
+        if variable:
+            rule_of(name, variable)
+    except NoAnswer:
+        return in_force
+    except ValueError as error:
+        warn(f"{error} {'The last valid rule is exported instead.' if in_force else 'It is left out.'}")
+        return in_force
+    return variable.text if variable else None
+
+
+def _history(ledger: Ledger, name: str) -> Iterator[Entry]:
+    # What is recorded while the export runs is left out, so that the rows fit the standing.
+    source, until = _snapshot(ledger, name)
+    for row in _rows(ledger, tables.rule, source["id"]):
+        yield _entry(entries.RuleVersion, row)
+    yield _entry(entries.PresentStanding, source)
+    for row in _rows(ledger, tables.past_standing, source["id"], tables.past_standing.c.valid_until <= until):
+        yield _entry(entries.PastStanding, row)
+    for row in _rows(ledger, tables.delivery, source["id"], tables.delivery.c.recorded_at <= until):
+        yield _entry(entries.Delivery, row)
+    for row in _rows(ledger, tables.alert, source["id"], tables.alert.c.raised_at <= until):
+        yield _entry(entries.Alert, {**row, "messages": _messages(ledger, row["id"])})
+
+
+@writes
+def _snapshot(tx: Transaction, name: str) -> tuple[Row, datetime]:
+    with locked(tx, name) as source:
+        return dict(source.columns), source.now
+
+
+@reads
+def _messages(tx: Transaction, alert_id: int) -> list[entries.Message]:
+    query = select(tables.message).where(tables.message.c.alert_id == alert_id).order_by(tables.message.c.id)
+    return [_entry(entries.Message, row) for row in tx.db.execute(query).mappings()]
+
+
+def _rows(ledger: Ledger, table: Table, source_id: int, *conditions: ColumnElement[bool]) -> Iterator[Row]:
+    """Page by page, along the index that starts with the source."""
+    time = next(table.c[name] for name in ("delivered_at", "valid_until", "raised_at", "id") if name in table.c)
+    query = select(table).where(table.c.source_id == source_id, *conditions).order_by(time, table.c.id).limit(_PAGE)
+    fetch = reads(lambda tx, page: tx.db.execute(page).mappings().all())
+    rows = fetch(ledger, query)
+    yield from rows
+    while len(rows) == _PAGE:
+        last = rows[-1]
+        rows = fetch(ledger, query.where(time >= last[time.name], (time > last[time.name]) | (table.c.id > last["id"])))
+        yield from rows
+
+
+def _entry(model: type[Model], row: Row) -> Model:
+    return model.model_validate({name: row[name] for name in model.model_fields})

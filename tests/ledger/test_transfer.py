@@ -1,0 +1,194 @@
+import io
+from pathlib import Path
+
+import pytest
+import yaml
+
+from airflow_timeliness.ledger.alerts import acknowledge
+from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.rulebook import get_rule
+from airflow_timeliness.ledger.skips import cancel_skip, list_skips, skip_source
+from airflow_timeliness.ledger.standings import list_standings
+from airflow_timeliness.ledger.transfer import export_file, exporting
+from airflow_timeliness.ledger.transfer.importing import import_file
+from tests.support.world import DAILY, World, at
+
+EVERY_KEY = """\
+# Comments travel too.
+mode: monthly
+time: 22:00
+business_days: [3, last]
+timezone: Europe/Vienna
+holidays: [AT, 2026-12-24]
+enabled: true
+ignore_runs: [backfill]
+notify: [finance]
+remind_every: 4h
+earliest: 10 days before
+owner: Zoë
+tags: [a, b]
+description: |
+  ---
+  Two lines.
+asset: rates
+"""
+HEADER = "timeliness_export: 1\n"
+FORMAT_1 = Path(__file__).with_name("export_format_1.yaml")
+
+
+def export(world, history=False, warn=pytest.fail):
+    file = io.StringIO()
+    for entry in exporting.export(world.ledger, history=history, warn=warn):
+        export_file.write(entry, file)
+    return file.getvalue()
+
+
+def take_in(world, text, **options):
+    return import_file(world.ledger, io.BytesIO(text.encode()), by="ada", **options)
+
+
+def elsewhere(world, when=None):
+    """The same database emptied, as another Airflow."""
+    other = World(world.engine)
+    other.go(when or world.now)
+    return other
+
+
+def live_a_little(world):
+    world.watch(EVERY_KEY, source="007")
+    world.watch(DAILY | {"remind_every": "1 day"})
+    for day in range(5, 10):
+        world.deliver(f"{day} 05:00", source="learned")
+        world.deliver(f"{day} 0{day}:00", rows=day, task=world.run(f"{day} 04:00"), checks=[{"count": 0}])
+    cancel_skip(world.ledger, skip_source(world.ledger, "orders", by="bob", reason="null").id, by="eve")
+    skip_source(world.ledger, "learned", by="bob", start=at("20 00:00"), end=at("25 00:00"))
+    world.sweep("10 06:01")
+    acknowledge(world.ledger, world.alerts()[0].id, by="eve")
+
+
+def everything(world):
+    standings = list_standings(world.ledger)
+    return {
+        "standings": standings,
+        "as of": [list_standings(world.ledger, as_of=at(f"{day} 06:30")) for day in range(4, 10)],
+        "rules": [get_rule(world.ledger, one.source) for one in standings],
+        "skips": sorted(skip.model_dump_json(exclude={"id"}) for skip in list_skips(world.ledger)),
+        "alerts": sorted(alert.model_dump_json(exclude={"id"}) for alert in world.alerts()),
+        "history": [row.model_dump(exclude={"id"}) for one in standings for row in world.history(one.source)],
+    }
+
+
+def test_with_history_nothing_is_lost_and_importing_twice_changes_nothing(world):
+    live_a_little(world)
+    before, text = everything(world), export(world, history=True)
+    other = elsewhere(world, "10 06:02")
+    assert len(take_in(other, text)) == 3
+    assert everything(other) == before
+    assert take_in(other, text) == []
+    assert everything(other) == before
+    assert list(yaml.safe_load_all(text))
+
+
+def test_an_open_outage_goes_on_without_a_second_missed(local_world):
+    live_a_little(local_world)
+    text = export(local_world, history=True)
+    other = elsewhere(local_world, "10 06:02")
+    take_in(other, text)
+    other.sweep("11 06:05")
+    other.deliver()
+    assert other.kinds("orders")[-3:] == ["missed", "still_missing", "arrived_late"]
+    assert (other.kinds("orders").count("missed"), other.alerts("orders")[-3].closed_at) == (1, at("11 06:05"))
+
+
+def test_a_file_of_format_1_opens_whole(world):
+    world.go("10 06:02")
+    take_in(world, FORMAT_1.read_text())
+    imported = everything(world)
+    original = elsewhere(world, "5 00:00")
+    live_a_little(original)
+    for part in ("rules", "skips"):
+        assert imported[part] == everything(original)[part]
+    assert [len(imported[part]) for part in ("history", "alerts")] == [10, 5]
+    assert imported["standings"][-1] == original.standing()
+
+
+def test_without_history_the_rules_and_skips_travel(world):
+    live_a_little(world)
+    world.set_variable("not yet swept", DAILY)
+    text = export(world)
+    other = elsewhere(world, "12 00:00")
+    assert {change.rule for change in take_in(other, text)} == {"added", "kept"}
+    assert (export(other), other.history(), get_rule(other.ledger, "007").text) == (text, [], EVERY_KEY)
+    assert other.standing().deadline == at("12 06:00")
+
+
+def test_history_joins_a_source_that_has_gone_on_since(local_world):
+    live_a_little(local_world)
+    text = export(local_world, history=True)
+    other = elsewhere(local_world, "12 05:00")
+    other.deliver(source="learned")
+    as_it_stood = other.standing("12 06:00", "learned")
+    take_in(other, text)
+    assert (len(other.history("learned")), other.standing(source="learned").expected_at) == (6, at("13 05:00"))
+    assert other.standing("12 07:00", "learned", as_of="12 05:30") == as_it_stood
+
+
+def test_a_history_longer_than_a_page_is_exported_whole(local_world, monkeypatch):
+    monkeypatch.setattr(exporting, "_PAGE", 2)
+    for minute in (0, 1, 1, 1, 1, 2, 3):
+        local_world.deliver(f"5 05:0{minute}")
+    assert export(local_world, history=True).count('"row": "delivery"') == 7
+
+
+def test_a_dry_run_tells_what_would_change_and_changes_nothing(world):
+    world.watch(DAILY)
+    text = HEADER + "---\nsource: orders\nrule: {mode: daily, time: 9:00}\n---\nsource: new\nrule: {owner: me}\n"
+    world.go("10 00:00")
+    before = everything(world)
+    changes = take_in(world, text, dry_run=True)
+    assert [(change.source, change.rule) for change in changes] == [("orders", "changed"), ("new", "added")]
+    assert everything(world) == before
+
+
+def test_a_bad_rule_is_exported_as_the_last_good_one_with_a_warning(local_world):
+    local_world.watch(DAILY)
+    local_world.watch("mode: dayly")
+    warnings = []
+    assert '"time": "06:00"' in export(local_world, warn=warnings.append)
+    assert "timeliness__orders" in warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        ("source: b\nrule: {mode: daily}", "line 5: source 'b', rule: time: A daily rule needs it"),
+        ("source: b\nrules: {}", "rules: Extra inputs"),
+        ("source: a\nrule: {}", "for the source at line 2"),
+        ("source: [", "not valid YAML"),
+        ("source: from_env\nrule: {mode: learned}", "comes from the environment"),
+        ("timeliness_export: 2", "this release reads 1"),
+        ('{"row": "standing", "valid_from": "2026-01-01T00:00Z"}', "rule_id: Field required"),
+    ],
+)
+def test_a_fault_at_the_end_of_the_file_changes_nothing(local_world, monkeypatch, ending, cause):
+    monkeypatch.setenv("AIRFLOW_VAR_TIMELINESS__FROM_ENV", "{}")
+    with pytest.raises(LedgerError, match=cause):
+        take_in(local_world, f"{HEADER}---\nsource: a\nrule: {{}}\n---\n{ending}\n")
+    assert (list_standings(local_world.ledger), get_rule(local_world.ledger, "a").text) == ([], None)
+
+
+def test_a_history_that_was_cut_short_is_refused(local_world):
+    local_world.go("10 06:02")
+    with pytest.raises(LedgerError, match="ends before its last line"):
+        take_in(local_world, "".join(FORMAT_1.read_text().splitlines(keepends=True)[:-3]))
+
+
+def test_the_commands(local_world, timeliness, tmp_path):
+    local_world.watch(DAILY)
+    file = tmp_path / "rules.yaml"
+    assert timeliness("export", file).code == 0
+    assert timeliness("export").out == file.read_text()
+    local_world.watch(None)
+    assert "1 source would change" in timeliness("import", file, "--dry-run").err
+    assert timeliness("import", file, "-o", "json").json[0]["rule"] == "added"
+    assert local_world.standing().mode == "daily"
