@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from airflow_timeliness.operators.delay_count import DelayCountOperator, DelaySpecOperator
     from airflow_timeliness.operators.monitor import monitor_dag
+    from airflow_timeliness.operators.profile import ProfileTableOperator
     from airflow_timeliness.operators.record import RecordDeliveryOperator, record_delivery
+    from airflow_timeliness.operators.sensor import DeliverySensor
     from airflow_timeliness.schedule.replay import replay
 
 __all__ = [
     "DelayCountOperator",
     "DelaySpecOperator",
+    "DeliverySensor",
+    "ProfileTableOperator",
     "RecordDeliveryOperator",
     "monitor_dag",
     "record_delivery",
@@ -24,6 +28,8 @@ __all__ = [
 _MODULES = {
     "DelayCountOperator": "operators.delay_count",
     "DelaySpecOperator": "operators.delay_count",
+    "DeliverySensor": "operators.sensor",
+    "ProfileTableOperator": "operators.profile",
     "RecordDeliveryOperator": "operators.record",
     "monitor_dag": "operators.monitor",
     "record_delivery": "operators.record",

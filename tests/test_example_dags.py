@@ -20,6 +20,7 @@ def warehouse(monkeypatch, tmp_path):
     ("example", "rows"),
     [
         ("record_deliveries.py", {"orders": 1}),
+        ("profile_table.py", {"stock": 1}),
         ("record_with_callback.py", {"partner_feed": None}),
         ("record_many_tables.py", {"crm.customers": 1200, "crm.contracts": 310}),
     ],
@@ -54,3 +55,10 @@ def test_the_channels_example(run_dag, local_world, mail, slack, monkeypatch):
         assert run_dag(EXAMPLES / "monitor_with_channels.py").state == "success"
     assert jira.posts[0]["fields"]["summary"].startswith("orders missed")
     assert len(jira.posts) == len(slack.posts) == len(mail.messages) == 1
+
+
+def test_the_sensor_example(run_dag, local_world):
+    for source in ("orders", "crm.customers"):
+        local_world.deliver(datetime.now(UTC), source)
+        local_world.watch({"mode": "time_between", "interval": "1 hour"}, source=source)
+    assert {ti.state for ti in run_dag(EXAMPLES / "wait_for_sources.py").get_task_instances()} == {"success"}
