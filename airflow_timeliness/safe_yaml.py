@@ -16,6 +16,11 @@ import yaml
 MAX_DEPTH = 32
 _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_HINTS = {
+    "```": "remove the Markdown code fence",
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "replace the no-break spaces, which copying from a page leaves, with plain ones",
+}
 
 
 def load(text: str, *, max_chars: int) -> Any:
@@ -63,8 +68,8 @@ def _load_yaml(text: str, max_chars: int) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = " ".join(filter(None, [error.context, error.problem]))
-        if "\t" in "".join(text.splitlines()[line - 1 : line]):
-            problem += " (indent with spaces, not tabs)"
+        nearby = "".join(text.splitlines()[max(line - 2, 0) : line])
+        problem += next((f" ({hint})" for cause, hint in _HINTS.items() if cause in nearby), "")
         raise ValueError(f"line {line}: not valid YAML: {problem}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1

@@ -45,6 +45,8 @@ REFUSED = {
     "yaml syntax": ("a: 1\nb: c: d", "line 2: not valid YAML"),
     "json syntax": ('{\n\t"a": 1\n\t"b": 2\n}', "line 3: not valid JSON"),
     "tab": ("a:\n\tb: 1", "line 2.*spaces, not tabs"),
+    "no-break space": ("a:\xa01\nb: 2", "line 2.*no-break spaces"),
+    "code fence": ("```yaml\na: 1\n```", "line 1.*code fence"),
     "control character": ("a: é\nb: \x00", "line 2.*control characters"),
     "two documents": ("a: 1\n---\nb: 2", "line 2.*single document"),
     "yaml duplicate": ("a: 1\na: 2", "line 2: the key 'a' appears twice"),

@@ -20,12 +20,15 @@ def headline(result: Result) -> str:
 def report(result: Result) -> str:
     """One line for a pass. For anything else, also where the holes are and the SQL that ran."""
     sections = [f"{result.status.upper()} {headline(result)}. Counted {result.method}."]
+    time_field = result.check.time_field
     if gaps := result.largest_gaps:
+        # The time has a column of its own, even where it is also the order.
+        keys = [name for name in gaps[0].partition | gaps[0].order if name.casefold() != time_field.casefold()]
         rows = [
-            [*map(_cell, [*gap.partition.values(), *gap.order.values(), gap.previous_time, gap.time]), gap.length]
+            [*(_cell((gap.partition | gap.order)[name]) for name in keys), gap.previous_time, gap.time, gap.length]
             for gap in gaps
         ]
-        headers = [*gaps[0].partition, *gaps[0].order, "previous time", "time", "gap"]
+        headers = [*keys, f"previous {time_field}", time_field, "gap"]
         title = "The gaps" if len(gaps) == result.totals.count else f"The {len(gaps)} largest gaps"
         sections.append(f"{title}:\n{tabulate(rows, headers, disable_numparse=True)}")
     if result.status != "pass":

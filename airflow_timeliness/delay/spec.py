@@ -36,6 +36,11 @@ def _text(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
+def _title(value: object) -> str:
+    """A name goes into logs and pages, as one line."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", _text(value)).split())
+
+
 def _names(value: object) -> tuple[str, ...]:
     """Names from a list, or from text with commas between them."""
     listed = _LIST_ITEM.findall(value) if isinstance(value, str) else _listed(value)
@@ -47,6 +52,7 @@ def _loose(key: object) -> str:
 
 
 _Text = Annotated[str, PlainValidator(_text)]
+_Title = Annotated[str, PlainValidator(_title)]
 _Names = Annotated[tuple[str, ...], PlainValidator(_names)]
 _Interval = Annotated[timedelta, PlainValidator(parse_interval)]
 _Format = Annotated[TimeFormat, PlainValidator(parse_format)]
@@ -118,7 +124,7 @@ class _Rule(_Section):
     # The metric comes first, so that a rule of another one is told so before anything else.
     template_id: Annotated[str | None, PlainValidator(_check_template)] = None
     assertion: Annotated[_Assertion | None, PlainValidator(_parse_assertion)] = None
-    name: _Text = ""
+    name: _Title = ""
     fields: _Names = ()
     template_parameters: _Columns = _Columns.model_construct()
     partition_by: _Names = ()
@@ -221,7 +227,7 @@ class _Document(_Section):
 class _Keywords(_Section):
     model_config = ConfigDict(alias_generator=lambda name: name)
 
-    name: _Text
+    name: _Title
     table: _Text
     time_field: _Text
     max_interval: _Interval

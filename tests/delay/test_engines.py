@@ -37,6 +37,7 @@ def test_a_pass_reads_the_table_once_and_a_failure_shows_its_holes_and_sql(on_po
         f"PASS Gaps over 10 minutes in t: 1 gap over 10 minutes in 3 rows of {table} (pass when <= 1). "
         "Counted inside PostgreSQL."
     )
+    assert "\nid    previous t           t                    gap\n" in report(failed)
     assert "\n3     2026-01-01 10:05:00  2026-01-01 10:20:00  15 minutes\n" in report(failed)
     logged = report(failed).partition("The SQL that ran:\n")[2].split(";")
     assert on_postgres.hook().get_records(logged[0]) == [(3, 3, 1, 3)]

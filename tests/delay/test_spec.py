@@ -59,6 +59,10 @@ def test_an_assertion_may_quote_a_name_and_hold_its_condition():
     assert [check.thresholds.judge(count, 10)[0] for count in (2, 3)] == ["pass", "fail"]
 
 
+def test_a_name_is_one_line():
+    assert Spec([RULE | {"name": "No\xa0long\ngaps\x00"}]).rule_names == ["No long gaps"]
+
+
 def test_every_rule_runs_on_every_table_of_every_dataset():
     datasets = [
         {"type": "Table", "tables": ["a.x", "a.y"], "filter": "f", "dataSource": {"name": "one", "envType": "Dev"}},

@@ -27,8 +27,10 @@ class MySQL(Dialect):
 
     @classmethod
     def answers(cls, session: Session) -> bool:
-        # TiDB, Doris and StarRocks speak the protocol, and have no InnoDB of their own.
-        return not session.error_of("SELECT @@innodb_page_size")
+        # Other engines speak the protocol too. Most have no InnoDB settings, and TiDB gives its name.
+        if session.error_of("SELECT @@innodb_page_size"):
+            return False
+        return "TiDB" not in str(session.rows("SELECT VERSION()")[0][0])
 
     def has_windows(self, table: Table, column: Column) -> bool:
         return Engine.has_windows(self, table, column)  # MySQL 5.7 has none.
