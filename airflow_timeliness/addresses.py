@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from airflow.configuration import conf
 
@@ -17,6 +17,11 @@ def airflow_url() -> str:
         scheme = "https" if conf.get("api", "ssl_cert", fallback="") else "http"
         base_url = f"{scheme}://localhost:{conf.get('api', 'port')}{base_url}"
     return base_url.rstrip("/")
+
+
+def airflow_path() -> str:
+    """What comes before each of Airflow's paths. Pages link by path, which holds under any name of the host."""
+    return urlsplit(airflow_url()).path
 
 
 def overview_url() -> str:

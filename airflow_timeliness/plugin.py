@@ -7,11 +7,32 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from airflow_timeliness.addresses import URL_PREFIX
+from airflow_timeliness.addresses import URL_PREFIX, airflow_path
+
+_ROOT = airflow_path() + URL_PREFIX
 
 
 class TimelinessPlugin(AirflowPlugin):
     name = "timeliness"
+    external_views = [  # noqa: RUF012
+        {
+            "name": "Timeliness",
+            "destination": "nav",
+            "nav_top_level": True,
+            "url_route": "timeliness",
+            "href": f"{_ROOT}/",
+            "icon": f"{_ROOT}/static/icon.svg",
+            "icon_dark_mode": f"{_ROOT}/static/icon-dark.svg",
+        }
+    ]
+    react_apps = [  # noqa: RUF012
+        {
+            "name": "TimelinessBanner",
+            "destination": "dashboard",
+            "url_route": "timeliness-banner",
+            "bundle_url": f"{_ROOT}/static/banner.js",
+        }
+    ]
 
     @cached_property
     def fastapi_apps(self) -> list[Any]:  # type: ignore[override]

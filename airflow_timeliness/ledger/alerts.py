@@ -6,7 +6,7 @@ from collections import defaultdict
 from datetime import datetime
 
 from pydantic import BaseModel
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 
 from airflow_timeliness.ledger import airflow_tables, tables
 from airflow_timeliness.ledger.errors import NotFound
@@ -54,15 +54,21 @@ def list_alerts(
     source: str | None = None,
     *,
     is_open: bool | None = None,
+    as_of: datetime | None = None,
+    before: int | None = None,
     limit: int | None = None,
     offset: int = 0,
 ) -> list[Alert]:
-    """Newest first."""
+    """Newest first, from the one after the id ``before``. With ``as_of``, as they stood then."""
     query = select(tables.alert, tables.source.c.name.label("source")).join_from(tables.alert, tables.source)
     if source is not None:
         query = query.where(_alert.source_id == source_id(tx, source))
+    if before is not None:
+        query = query.where(_alert.id < before)
+    if as_of is not None:
+        query = query.where(_alert.raised_at <= as_of)
     if is_open is not None:
-        query = query.where(_alert.closed_at.is_(None) if is_open else _alert.closed_at.is_not(None))
+        query = query.where(still_open(as_of) if is_open else ~still_open(as_of))
     rows = tx.db.execute(query.order_by(_alert.id.desc()).limit(limit).offset(offset)).mappings().all()
 
     messages = defaultdict(list)
@@ -70,7 +76,23 @@ def list_alerts(
         of_batch = select(tables.message).where(tables.message.c.alert_id.in_(batch)).order_by(tables.message.c.id)
         for message in tx.db.execute(of_batch).mappings():
             messages[message["alert_id"]].append(dict(message))
-    return [Alert.model_validate({**row, "messages": messages[row["id"]]}) for row in rows]
+    alerts = [Alert.model_validate({**row, "messages": messages[row["id"]]}) for row in rows]
+    return alerts if as_of is None else [_as_it_stood(alert, as_of) for alert in alerts]
+
+
+def still_open(as_of: datetime | None) -> ColumnElement[bool]:
+    return _alert.closed_at.is_(None) if as_of is None else _alert.closed_at.is_(None) | (_alert.closed_at > as_of)
+
+
+def _as_it_stood(alert: Alert, as_of: datetime) -> Alert:
+    if alert.closed_at and alert.closed_at > as_of:
+        alert.closed_at = None
+    if alert.acknowledged_at and alert.acknowledged_at > as_of:
+        alert.acknowledged_at = alert.acknowledged_by = None
+    for message in alert.messages:
+        if message.sent_at and message.sent_at > as_of:
+            message.sent_at = message.sent_through = None
+    return alert
 
 
 @writes

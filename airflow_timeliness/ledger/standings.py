@@ -15,6 +15,8 @@ from airflow_timeliness.ledger.store import AnyRow, Transaction, reads
 from airflow_timeliness.schedule.terms import Status
 
 _BY_INITIAL = {status[0]: status for status in Status}
+# PostgreSQL takes a bare NULL in a subquery for text.
+_NO_ID = func.nullif(tables.source.c.id, tables.source.c.id, type_=tables.BigId)
 
 
 class Standing(BaseModel):
@@ -40,7 +42,7 @@ class Standing(BaseModel):
     """Of the latest deliveries, oldest first."""
 
     @classmethod
-    def of(cls, row: AnyRow, moment: datetime, *, is_past: bool) -> Self:
+    def of(cls, row: AnyRow, moment: datetime, *, is_past: bool, **more: object) -> Self:
         overdue = row.deadline is not None and row.deadline < moment
         status = Status.DELAYED if overdue else row.last_status if row.enabled else Status.NOT_TRACKED
         derived = {
@@ -49,10 +51,14 @@ class Standing(BaseModel):
             "overdue": overdue,
             "rule": row.words,
             "advice": "" if is_past else row.advice,
-            "tags": [tag for tag in row.tags.split("\n") if tag],
+            "tags": split_tags(row.tags),
             "outcomes": [_BY_INITIAL[initial] for initial in row.outcomes],
         }
-        return cls.model_validate({**row._mapping, **derived})
+        return cls.model_validate({**row._mapping, **derived, **more})
+
+
+def split_tags(stored: str) -> list[str]:
+    return [tag for tag in stored.split("\n") if tag]
 
 
 def has_tag(tag: str) -> ColumnElement[bool]:
@@ -65,17 +71,27 @@ def _like_escaped(text: str) -> str:
 
 
 def standing_rows(as_of: datetime | None, of_source: int | None = None) -> Subquery:
-    """One row per source that existed at the moment: ``source_id`` and the standing's columns."""
+    """One row per source that existed at the moment: ``source_id``, ``name`` and the standing's columns.
+
+    ``past_id`` is the row's id among the past standings, or NULL where it still stands.
+    """
     source, past = tables.source.c, tables.past_standing.c
-    present = select(source.id.label("source_id"), *(source[name] for name in tables.STANDING))
+    present = select(source.id.label("source_id"), source.name, _NO_ID.label("past_id"))
+    present = present.add_columns(*(source[name] for name in tables.STANDING))
     if of_source is not None:
         present = present.where(source.id == of_source)
     if as_of is None:
         return present.subquery("standing")
-    ended = select(past.source_id, *(past[name] for name in tables.STANDING))
-    ended = ended.where(past.valid_from <= as_of, past.valid_until > as_of)
+    ended = (
+        select(past.source_id, source.name, past.id, *(past[name] for name in tables.STANDING))
+        # An outer join is dropped by the planner where the name is not asked for.
+        .outerjoin_from(tables.past_standing, tables.source)
+        .where(past.valid_from <= as_of, past.valid_until > as_of)
+    )
     if of_source is not None:
-        ended = ended.where(past.source_id == of_source)
+        other = tables.past_standing.alias("other").c
+        first_to_end = select(other.id).where(other.source_id == of_source, other.valid_until > as_of)
+        ended = ended.where(past.id == first_to_end.order_by(other.valid_until).limit(1).scalar_subquery())
     else:
         # One short range of the index per reach, instead of everything that ended after the moment.
         ranges = [
@@ -86,11 +102,11 @@ def standing_rows(as_of: datetime | None, of_source: int | None = None) -> Subqu
     return union_all(present.where(source.valid_from <= as_of), ended).subquery("standing")
 
 
-def with_name_and_rule(standing: Subquery) -> Select[Any]:
+def with_rule(standing: Subquery) -> Select[Any]:
     """The columns that ``Standing.of`` takes."""
     source, rule = tables.source.c, tables.rule.c
     return (
-        select(standing, source.name, source.advice)
+        select(standing, source.advice, source.last_dag_id)
         .add_columns(rule.mode, rule.words, rule.has_variable, rule.enabled, rule.owner, rule.tags)
         .join_from(standing, tables.source, source.id == standing.c.source_id)
         .join(tables.rule, rule.id == standing.c.rule_id)
@@ -110,7 +126,7 @@ def viewed_moment(tx: Transaction, as_of: datetime | None) -> datetime:
 def list_standings(tx: Transaction, *, as_of: datetime | None = None, tag: str | None = None) -> list[Standing]:
     """By name."""
     moment = viewed_moment(tx, as_of)
-    query = with_name_and_rule(standing_rows(as_of))
+    query = with_rule(standing_rows(as_of))
     rows = tx.db.execute(query if tag is None else query.where(has_tag(tag)))
     return sorted((Standing.of(row, moment, is_past=bool(as_of)) for row in rows), key=lambda found: found.source)
 
@@ -118,7 +134,11 @@ def list_standings(tx: Transaction, *, as_of: datetime | None = None, tag: str |
 @reads
 def get_standing(tx: Transaction, name: str, *, as_of: datetime | None = None) -> Standing:
     moment = viewed_moment(tx, as_of)
-    row = tx.db.execute(with_name_and_rule(standing_rows(as_of, source_id(tx, name)))).first()
+    return Standing.of(standing_row(tx, name, as_of), moment, is_past=bool(as_of))
+
+
+def standing_row(tx: Transaction, name: str, as_of: datetime | None) -> AnyRow:
+    row = tx.db.execute(with_rule(standing_rows(as_of, source_id(tx, name)))).first()
     if row is None:
-        raise NotFound(f"{name!r} was not yet watched at {moment.isoformat()}.")
-    return Standing.of(row, moment, is_past=bool(as_of))
+        raise NotFound(f"{name!r} was not yet watched at {(as_of or tx.now()).isoformat()}.")
+    return row

@@ -6,11 +6,15 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI
+from airflow.api_fastapi.core_api.security import get_user
+from fastapi import Depends, FastAPI
 from sqlalchemy.exc import SQLAlchemyError
 
 from airflow_timeliness.ledger.task_token import ensure_token
-from airflow_timeliness.web import health_route, rest, task_routes
+from airflow_timeliness.web import health_route, pages, rest, static_files, task_routes
+from airflow_timeliness.web.access import VIEWERS_ONLY
+from airflow_timeliness.web.body_limit import BodyLimit
+from airflow_timeliness.web.cross_site import refuse_other_sites
 from airflow_timeliness.web.errors import add_error_handlers
 
 log = logging.getLogger(__name__)
@@ -27,8 +31,19 @@ async def _lifespan(_: FastAPI) -> AsyncIterator[None]:
 
 def create_app() -> FastAPI:
     # Airflow does not protect a plugin's routes, so FastAPI's own open ones are off.
-    app = FastAPI(title="Timeliness", lifespan=_lifespan, openapi_url=None)
+    app = FastAPI(
+        title="Timeliness for Apache Airflow",
+        version="1",
+        description=rest.DESCRIPTION,
+        lifespan=_lifespan,
+        openapi_url=None,
+        dependencies=[Depends(refuse_other_sites)],
+    )
+    app.add_middleware(BodyLimit)
     add_error_handlers(app)
-    for router in (health_route.router, task_routes.router, rest.router):
-        app.include_router(router)
+    app.include_router(health_route.router)
+    app.include_router(task_routes.router)
+    app.include_router(static_files.router, dependencies=[Depends(get_user)], include_in_schema=False)
+    app.include_router(rest.router, dependencies=[VIEWERS_ONLY])
+    app.include_router(pages.router, dependencies=[VIEWERS_ONLY], include_in_schema=False)
     return app

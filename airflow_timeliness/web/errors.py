@@ -1,42 +1,79 @@
-"""Answers the ledger's errors with a status and a sentence."""
+"""Answers an error with a status and a sentence: as a page where one was asked for, and otherwise as JSON."""
 
 from __future__ import annotations
 
 import logging
+from urllib.parse import urlencode
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+from starlette.exceptions import HTTPException
 
+from airflow_timeliness.addresses import airflow_path
 from airflow_timeliness.ledger.errors import Conflict, LedgerError, NotFound, NotMigrated
+from airflow_timeliness.schedule.parsing import RuleError
+from airflow_timeliness.web.pages.page import Page
 
 log = logging.getLogger(__name__)
 
 _STATUS = {NotFound: 404, Conflict: 409, NotMigrated: 503}
+_TITLES = {403: "Not allowed", 404: "Not found", 409: "Changed by someone else", 503: "Timeliness is not available"}
+_NOT_PAGES = ("/api/", "/tasks/", "/static/", "/health")
 
 
 def add_error_handlers(app: FastAPI) -> None:
+    app.add_exception_handler(HTTPException, _turned_away)
     app.add_exception_handler(LedgerError, _refused)
+    app.add_exception_handler(RuleError, _bad_rule)
     app.add_exception_handler(RequestValidationError, _malformed)
     for outage in (OperationalError, InterfaceError, PoolTimeoutError):
         app.add_exception_handler(outage, _database_down)
 
 
-def _refused(_: Request, error: Exception) -> JSONResponse:
+def _wants_page(request: Request) -> bool:
+    return not request.scope["path"].removeprefix(request.scope["root_path"]).startswith(_NOT_PAGES)
+
+
+def _answer(request: Request, status: int, detail: str, **more: object) -> Response:
+    if _wants_page(request):
+        title = _TITLES.get(status, "That did not work")
+        return Page(request).render("error.html", status=status, title=title, detail=detail)
+    return JSONResponse({"detail": detail, **more}, status)
+
+
+def _turned_away(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    # Airflow answers 403 to a token that it cannot verify, such as one from before its key was changed.
+    is_logged_out = error.status_code == 401 or error.detail == "Invalid JWT token"
+    if is_logged_out and _wants_page(request) and request.method == "GET":
+        here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+        return RedirectResponse(f"{airflow_path()}/api/v2/auth/login?{urlencode({'next': here})}")
+    response = _answer(request, error.status_code, error.detail)
+    response.headers.update(error.headers or {})
+    return response
+
+
+def _refused(request: Request, error: Exception) -> Response:
     status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 400)
-    return JSONResponse({"detail": str(error)}, status)
+    return _answer(request, status, str(error))
 
 
-def _malformed(_: Request, error: Exception) -> JSONResponse:
+def _bad_rule(request: Request, error: Exception) -> Response:
+    assert isinstance(error, RuleError)
+    return _answer(request, 422, str(error), problems=error.problems)
+
+
+def _malformed(request: Request, error: Exception) -> Response:
     assert isinstance(error, RequestValidationError)
     problems = [
         f"{problem['loc'][-1]!a}: {problem['msg'].removeprefix('Value error, ')}" for problem in error.errors()[:5]
     ]
-    return JSONResponse({"detail": " ".join(problems)}, 422)
+    return _answer(request, 422, " ".join(problems))
 
 
-def _database_down(_: Request, error: Exception) -> JSONResponse:
+def _database_down(request: Request, error: Exception) -> Response:
     log.error("The metadata database failed", exc_info=error)
-    return JSONResponse({"detail": "The metadata database does not answer. Try again."}, 503)
+    return _answer(request, 503, "The metadata database does not answer. Try again.")

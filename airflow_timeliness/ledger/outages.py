@@ -1,0 +1,45 @@
+"""The spans from a missed deadline to whatever ended the wait."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import exists, select
+
+from airflow_timeliness.ledger import tables
+from airflow_timeliness.ledger.store import Transaction
+from airflow_timeliness.schedule.terms import Status
+from airflow_timeliness.wire import AlertKind
+
+
+class Outage(NamedTuple):
+    source_id: int
+    starts_at: datetime
+    ends_at: datetime | None
+    """None while it lasts."""
+
+
+def outages_between(tx: Transaction, start: datetime, end: datetime, of_source: int | None = None) -> Iterator[Outage]:
+    """Those that overlap the period, in no order. Alerts alone would miss what was imported or never swept."""
+    delivery, alert, source = tables.delivery.c, tables.alert.c, tables.source.c
+    is_delayed = delivery.status == Status.DELAYED.value
+    ended_by_delivery = select(delivery.source_id, delivery.deadline, delivery.delivered_at).where(
+        is_delayed, delivery.delivered_at >= start, delivery.deadline < end
+    )
+    has_delivery = exists().where(
+        delivery.source_id == alert.source_id,
+        delivery.delivered_at.between(alert.deadline, alert.closed_at),
+        is_delayed,
+    )
+    ended_by_skip_or_rule = select(alert.source_id, alert.deadline, alert.closed_at).where(
+        alert.kind == AlertKind.MISSED.value, alert.closed_at >= start, alert.deadline < end, ~has_delivery
+    )
+    for query in (ended_by_delivery, ended_by_skip_or_rule):
+        wanted = query if of_source is None else query.where(query.selected_columns.source_id == of_source)
+        yield from (Outage(*row) for row in tx.db.execute(wanted))
+
+    lasting = select(source.id, source.deadline).where(source.deadline < min(end, tx.now()))
+    for source_id, deadline in tx.db.execute(lasting if of_source is None else lasting.where(source.id == of_source)):
+        yield Outage(source_id, deadline, None)

@@ -1,0 +1,107 @@
+"""What saving a rule would do, without doing it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import islice
+from typing import Self
+
+from pydantic import BaseModel, Field
+from sqlalchemy import select
+
+from airflow_timeliness.ledger import tables
+from airflow_timeliness.ledger.source import Source, unknown_source
+from airflow_timeliness.ledger.store import Transaction, reads
+from airflow_timeliness.ledger.variables import digest
+from airflow_timeliness.schedule.backtest import Backtest, backtest
+from airflow_timeliness.schedule.parsing import parse_rule
+from airflow_timeliness.schedule.terms import Skip
+from airflow_timeliness.schedule.watch import Watch
+
+DEADLINES_SHOWN = 5
+BACKTESTED = 400
+_LATE_SHOWN = 5
+
+
+class LateDelivery(BaseModel):
+    delivered_at: datetime
+    deadline: datetime
+
+
+class Trial(BaseModel):
+    """How a rule would have judged the source's latest deliveries."""
+
+    judged: int
+    delayed: int
+    typical_wait_seconds: float | None = Field(description="From an In Time delivery to its deadline: the median.")
+    latest_delayed: list[LateDelivery]
+
+    @classmethod
+    def of(cls, result: Backtest) -> Self:
+        return cls(
+            judged=result.judged,
+            delayed=len(result.late),
+            typical_wait_seconds=None if result.typical_wait is None else result.typical_wait.total_seconds(),
+            latest_delayed=[
+                LateDelivery(delivered_at=late.delivered_at, deadline=late.deadline)
+                for late in result.late[::-1][:_LATE_SHOWN]
+            ],
+        )
+
+
+class Preview(BaseModel):
+    rule: str = Field(description="In words.")
+    enabled: bool
+    explanation: str
+    overdue: bool = Field(description="Whether an open outage would stay open.")
+    deadlines: list[datetime]
+    backtest: Trial | None = Field(description=f"On the latest {BACKTESTED} deliveries, if there are any to judge.")
+    backtest_in_force: Trial | None = Field(description="The same for the rule in force, if its schedule differs.")
+
+
+@reads
+def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
+    """Raises a ``RuleError`` for a bad rule. The source need not exist."""
+    rule, now = parse_rule(text), tx.now()
+    source = _unlocked(tx, name)
+    trial = trial_in_force = None
+    if source is None:
+        watch = Watch.blank(rule, now).afresh(lambda *_: [], [], now)
+    else:
+        watch = source.watch.under(rule, source.history, source.skips, now)
+        arrivals, in_force = source.history(rule, BACKTESTED + 1), source.watch.rule
+        if len(arrivals) > 1:
+            trial = Trial.of(backtest(arrivals, rule, source.skips))
+            if in_force.schedule_keys() != rule.schedule_keys():
+                trial_in_force = Trial.of(backtest(arrivals, in_force, source.skips))
+    return Preview(
+        rule=rule.in_words(),
+        enabled=rule.enabled,
+        explanation=watch.due.explanation if watch.due else "",
+        overdue=watch.is_overdue(now),
+        deadlines=_deadlines(watch, source.skips if source else [], now),
+        backtest=trial,
+        backtest_in_force=trial_in_force,
+    )
+
+
+@reads
+def next_deadlines(tx: Transaction, name: str) -> list[datetime]:
+    """Those still ahead under the rule in force, if nothing is delivered meanwhile."""
+    source = _unlocked(tx, name)
+    if source is None:
+        raise unknown_source(tx, name)
+    return _deadlines(source.watch, source.skips, tx.now())
+
+
+def _deadlines(watch: Watch, skips: Sequence[Skip], now: datetime) -> list[datetime]:
+    if watch.is_overdue(now) and (passed := watch.plain_skip(now)):
+        watch = watch.skipping([*skips, passed])
+    return [due.deadline for due in islice(watch.upcoming(skips), DEADLINES_SHOWN)]
+
+
+def _unlocked(tx: Transaction, name: str) -> Source | None:
+    """To read from. Only ``locked`` stores a source."""
+    row = tx.db.execute(select(tables.source).where(tables.source.c.name_digest == digest(name))).mappings().first()
+    return Source(tx, row) if row else None

@@ -1,0 +1,112 @@
+"""Lays out a source's chart: time across, and upwards how long after its expectation a delivery came.
+
+Across is in percent and upwards in pixels, so the chart fits any width while its marks and text keep their size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta, tzinfo
+from itertools import pairwise
+from math import asinh
+from statistics import median
+from typing import NamedTuple
+
+from airflow_timeliness.ledger.history import ListedDelivery
+from airflow_timeliness.ledger.overview import Profile
+from airflow_timeliness.ledger.timeline import Timeline
+
+_TOP, _BOTTOM = 26, 216
+_LABEL_HEIGHT = 24
+_MOST_TIME_TICKS = 8
+_MINUTE, _HOUR, _DAY = 60, 3600, 86_400
+_LEVELS = {
+    **{number * _MINUTE: f"{number} min" for number in (1, 5, 15, 30)},
+    **{number * _HOUR: f"{number} h" for number in (1, 2, 6, 12)},
+    **{number * _DAY: f"{number} d" for number in (1, 3, 7, 30, 90, 365)},
+}
+
+
+class Band(NamedTuple):
+    """The margin that a run of deliveries was given."""
+
+    left: float
+    right: float
+    top: float
+
+
+class Chart:
+    bottom = _BOTTOM
+
+    def __init__(self, timeline: Timeline, source: Profile, zone: tzinfo) -> None:
+        self.timeline = timeline
+        self._source = source
+        self._zone = zone
+        offsets = [offset for delivery in timeline.deliveries if (offset := _offset(delivery)) is not None]
+        values = [0.0, *offsets, *(margin for _, margin in self._margins())]
+        # Linear near the expectation and logarithmic far from it: one outage must not flatten the ordinary days.
+        self._unit = max(median(map(abs, offsets)) if offsets else _HOUR, _MINUTE)
+        self._low = asinh(min(*values, -self._unit / 2) / self._unit)
+        self._high = asinh(max(*values, self._unit / 2) / self._unit)
+
+    def x(self, moment: datetime) -> float:
+        share = (moment - self.timeline.start) / (self.timeline.end - self.timeline.start)
+        return round(100 * min(max(share, 0), 1), 2)
+
+    def y(self, seconds: float) -> float:
+        share = (asinh(seconds / self._unit) - self._low) / (self._high - self._low)
+        return round(_BOTTOM - 14 - share * (_BOTTOM - _TOP - 28), 1)
+
+    def height_of(self, delivery: ListedDelivery) -> float:
+        """One that was judged against nothing sits on the floor."""
+        offset = _offset(delivery)
+        return _BOTTOM if offset is None else self.y(offset)
+
+    def bands(self) -> list[Band]:
+        """Each reaches halfway to its neighbours."""
+        margins = [(self.x(at), self.y(margin)) for at, margin in self._margins()]
+        if not margins:
+            return []
+        edges = [margins[0][0], *(round((a + b) / 2, 2) for (a, _), (b, _) in pairwise(margins)), margins[-1][0]]
+        bands: list[Band] = []
+        for (left, right), (_, top) in zip(pairwise(edges), margins, strict=True):
+            bands.append(Band(bands.pop().left if bands and bands[-1].top == top else left, right, top))
+        return bands
+
+    def _margins(self) -> Iterator[tuple[datetime, float]]:
+        for delivery in self.timeline.deliveries:
+            if delivery.deadline and delivery.expected_at:
+                yield delivery.delivered_at, (delivery.deadline - delivery.expected_at).total_seconds()
+        if self._source.deadline and self._source.expected_at:
+            yield self.timeline.end, (self._source.deadline - self._source.expected_at).total_seconds()
+
+    def levels(self) -> list[tuple[float, str]]:
+        """Round lengths of time on both sides of the expectation, as many as have room."""
+        levels = []
+        for sign, word in ((1, "late"), (-1, "early")):
+            last = self.y(0)
+            for seconds, text in _LEVELS.items():
+                y = self.y(sign * seconds)
+                if abs(y - last) >= _LABEL_HEIGHT and _TOP <= y <= _BOTTOM - 6:
+                    levels.append((last := y, f"{text} {word}"))
+        return levels
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Round local times."""
+        start, end = (moment.astimezone(self._zone) for moment in (self.timeline.start, self.timeline.end))
+        shortest = (end - start) / _MOST_TIME_TICKS
+        midnight = start.replace(hour=0, minute=0, second=0, microsecond=0)
+        steps = [timedelta(minutes=10), timedelta(hours=4), *map(timedelta, (1, 7, 14))]
+        if step := next((step for step in steps if step >= shortest), None):
+            first = midnight - timedelta(midnight.weekday() if step.days > 1 else 0)
+            moments = [first + step * number for number in range((end - first) // step + 1)]
+            pattern = "{0.day} {0:%b}" if step.days else "{0:%H:%M}"
+        else:
+            months = range(start.year * 12, (end.year + 1) * 12, 2 if shortest.days <= 61 else 6)
+            moments = [midnight.replace(year=month // 12, month=month % 12 + 1, day=1) for month in months]
+            pattern = "{0:%b %Y}"
+        return [(self.x(moment), pattern.format(moment)) for moment in moments if 1 < self.x(moment) < 98]
+
+
+def _offset(delivery: ListedDelivery) -> float | None:
+    return (delivery.delivered_at - delivery.expected_at).total_seconds() if delivery.expected_at else None

@@ -1,0 +1,37 @@
+"""Every source, worst first."""
+
+from __future__ import annotations
+
+from fastapi import APIRouter, Response
+from fastapi.responses import RedirectResponse
+
+from airflow_timeliness.ledger.health import health
+from airflow_timeliness.ledger.overview import get_overview
+from airflow_timeliness.web.access import TheLedger
+from airflow_timeliness.web.pages.page import PageAsOf
+from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Offset, Selected, StatusFilter
+
+router = APIRouter()
+
+
+@router.get("/")
+def overview_page(
+    page: PageAsOf,
+    ledger: TheLedger,
+    selection: Selected,
+    status: StatusFilter = None,
+    limit: Limit = PAGE_SIZE,
+    offset: Offset = 0,
+) -> Response:
+    found = get_overview(ledger, selection, condition=status, as_of=page.as_of, limit=limit, offset=offset)
+    if offset and not found.sources:
+        return RedirectResponse(page.here(offset=None))
+    return page.render(
+        "overview.html",
+        overview=found,
+        selection=selection,
+        condition=status,
+        limit=limit,
+        offset=offset,
+        health=health(ledger),
+    )

@@ -1,0 +1,119 @@
+"""What every page needs of its request: the reader's zone, the moment viewed, addresses, and a way to render."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, tzinfo
+from typing import Annotated, Any
+from urllib.parse import quote, unquote, urlencode
+from zoneinfo import ZoneInfo
+
+from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
+from airflow.api_fastapi.core_api.security import GetUserDep
+from fastapi import Depends, HTTPException, Request
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from airflow_timeliness.addresses import URL_PREFIX, airflow_path
+from airflow_timeliness.ledger.history import DeliveryFacts
+from airflow_timeliness.schedule.spelling import zone_name
+from airflow_timeliness.web.access import may_edit
+from airflow_timeliness.web.pages import wording
+from airflow_timeliness.web.parameters import Text, moment
+from airflow_timeliness.web.static_files import static_version
+
+ZONE_COOKIE = "timeliness_zone"
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'self'",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_TEMPLATES = Environment(
+    loader=PackageLoader("airflow_timeliness.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters.update(wording.FILTERS)
+
+
+class Page:
+    def __init__(self, request: Request, user: BaseUser | None = None) -> None:
+        self.request = request
+        self.airflow = airflow_path()
+        self.root = self.airflow + URL_PREFIX
+        self.may_edit = user is not None and may_edit(user)
+        self.as_of: datetime | None = None
+        # Airflow keeps the chosen zone in the browser. A script copies it to this cookie.
+        self.asked_zone = unquote(request.cookies.get(ZONE_COOKIE, ""))[:100]
+        try:
+            self.zone: tzinfo = ZoneInfo(zone_name(self.asked_zone or "UTC"))
+        except ValueError:
+            self.zone = UTC
+
+    @property
+    def may_act(self) -> bool:
+        """The past cannot be changed."""
+        return self.may_edit and self.as_of is None
+
+    def url(self, path: str = "", /, **query: object) -> str:
+        """Of a page, at the moment being viewed."""
+        values = {name: _in_address(value) for name, value in query.items() if value is not None and value != ""}
+        if self.as_of and "as_of" not in query:
+            values["as_of"] = _in_address(self.as_of)
+        return f"{self.root}/{path}" + (f"?{urlencode(values, safe=':')}" if values else "")
+
+    def here(self, **changes: object) -> str:
+        """This page, with some of its parameters changed."""
+        path = self.request.url.path.removeprefix(f"{self.root}/")
+        return self.url(path, **{**self.request.query_params, "done": None, **changes})
+
+    def static(self, name: str) -> str:
+        return f"{self.root}/static/{name}?v={static_version()}"
+
+    def dag_url(self, dag_id: str) -> str:
+        return f"{self.airflow}/dags/{quote(dag_id, safe='')}"
+
+    def task_url(self, delivery: DeliveryFacts) -> str:
+        """As near to the task that saw the delivery as is known."""
+        url = self.dag_url(delivery.dag_id or "")
+        map_index = delivery.map_index if delivery.map_index != -1 else None
+        for kind, part in (("runs", delivery.run_id), ("tasks", delivery.task_id), ("mapped", map_index)):
+            if part is None:
+                break
+            url += f"/{kind}/{quote(str(part), safe='')}"
+        return url
+
+    def render(self, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+        text = _TEMPLATES.get_template(template).render(values, page=self, status=status)
+        return HTMLResponse(text, status, _HEADERS)
+
+    def after(self, done: str, path: str = "", /, **query: object) -> RedirectResponse:
+        """Where to go once a change is made. ``done`` names the sentence that confirms it."""
+        return RedirectResponse(self.url(path, **query, done=done), 303)
+
+
+def _in_address(value: object) -> str:
+    return value.astimezone(UTC).isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else str(value)
+
+
+def _page(request: Request, user: GetUserDep) -> Page:
+    return Page(request, user)
+
+
+ThePage = Annotated[Page, Depends(_page)]
+
+
+async def _page_as_of(page: ThePage, as_of: Text = None) -> Page:
+    page.as_of = moment(as_of, page.zone)
+    # The picker sends a local time. The address must mean the same moment to a reader in another zone.
+    if page.as_of and as_of != _in_address(page.as_of):
+        raise HTTPException(307, headers={"Location": page.here(as_of=page.as_of)})
+    return page
+
+
+PageAsOf = Annotated[Page, Depends(_page_as_of)]
+"""For a page that can show a past moment."""

@@ -1,0 +1,69 @@
+"""Declaring a skip, for a source or a tag, and cancelling one."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Form, Response
+from pydantic import BaseModel
+
+from airflow_timeliness.ledger import skips
+from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.overview import Selection, get_overview, get_profile
+from airflow_timeliness.ledger.preview import next_deadlines
+from airflow_timeliness.ledger.store import Ledger
+from airflow_timeliness.web.access import EDITORS_ONLY, Editor, TheLedger
+from airflow_timeliness.web.pages.page import Page, ThePage
+from airflow_timeliness.web.parameters import Id, Name, Text, moment
+
+_TAGGED_SHOWN = 10
+
+router = APIRouter()
+
+
+class SkipForm(BaseModel):
+    extent: Literal["next", "span"] = "next"
+    start: str = ""
+    end: str = ""
+    reason: str = ""
+
+
+@router.get("/skip", dependencies=[EDITORS_ONLY])
+def skip_page(page: ThePage, ledger: TheLedger, name: Name = "", tag: Text = None) -> Response:
+    return _form(page, ledger, name, tag, SkipForm())
+
+
+@router.post("/skip")
+def declare_skip(
+    page: ThePage, ledger: TheLedger, by: Editor, form: Annotated[SkipForm, Form()], name: Name = "", tag: Text = None
+) -> Response:
+    try:
+        start = end = None
+        if form.extent == "span":
+            start, end = moment(form.start, page.zone), moment(form.end, page.zone, end_of_day=True)
+            if end is None:
+                raise LedgerError("Say until when nothing is coming.")
+        declare = skips.skip_tag if tag else skips.skip_source
+        declare(ledger, tag or name, by=by, reason=form.reason.strip(), start=start, end=end)
+    except LedgerError as error:
+        return _form(page, ledger, name, tag, form, str(error))
+    return page.after("skipped", tag=tag) if tag else page.after("skipped", "source", name=name)
+
+
+def _form(page: Page, ledger: Ledger, name: str, tag: str | None, form: SkipForm, problem: str = "") -> Response:
+    return page.render(
+        "skip.html",
+        400 if problem else 200,
+        form=form,
+        problem=problem,
+        longest_reason=skips.MAX_REASON_CHARS,
+        tag=tag,
+        tagged=get_overview(ledger, Selection(tag=tag), limit=_TAGGED_SHOWN) if tag else None,
+        source=None if tag else get_profile(ledger, name),
+        deadlines=[] if tag else next_deadlines(ledger, name),
+    )
+
+
+@router.post("/cancel-skip")
+def cancel_skip(page: ThePage, ledger: TheLedger, by: Editor, id: Id) -> Response:
+    return page.after("cancelled", "source", name=skips.cancel_skip(ledger, id, by=by).source)

@@ -1,0 +1,102 @@
+"""One source, and one of its deliveries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Annotated, Literal
+
+from airflow.api_fastapi.core_api.security import GetUserDep
+from fastapi import APIRouter, Form, Response
+
+from airflow_timeliness import wire
+from airflow_timeliness.ledger.alerts import list_alerts
+from airflow_timeliness.ledger.health import health
+from airflow_timeliness.ledger.history import ListedDelivery, get_delivery, page_of_deliveries
+from airflow_timeliness.ledger.overview import get_profile
+from airflow_timeliness.ledger.report import get_report
+from airflow_timeliness.ledger.skips import list_skips
+from airflow_timeliness.ledger.switching import set_enabled
+from airflow_timeliness.ledger.timeline import get_timeline
+from airflow_timeliness.web.access import EDITORS_ONLY, TheLedger, editor_name
+from airflow_timeliness.web.pages.chart import Chart
+from airflow_timeliness.web.pages.check_results import check_results
+from airflow_timeliness.web.pages.page import PageAsOf, ThePage
+from airflow_timeliness.web.parameters import Before, Id, Name
+
+Range = Literal["1h", "24h", "7d", "30d", "90d", "1y", "3y"]
+_RANGES: dict[Range, timedelta] = {
+    "1h": timedelta(hours=1),
+    "24h": timedelta(hours=24),
+    "7d": timedelta(days=7),
+    "30d": timedelta(days=30),
+    "90d": timedelta(days=90),
+    "1y": timedelta(days=365),
+    "3y": timedelta(days=1096),
+}
+_DELIVERIES_CHARTED = 28
+_DELIVERIES_SHOWN = 10
+_ALERTS_SHOWN = 5
+_PAST_SKIPS_SHOWN = 5
+
+router = APIRouter()
+
+
+@router.get("/source")
+def source_page(
+    page: PageAsOf, ledger: TheLedger, name: Name, range: Range | None = None, before: Before = None
+) -> Response:
+    as_of = page.as_of
+    source = get_profile(ledger, name, as_of=as_of)
+    now = source.moment
+    latest = page_of_deliveries(ledger, name, limit=_DELIVERIES_CHARTED, as_of=as_of)
+    listed = latest
+    if before:
+        listed = page_of_deliveries(ledger, name, limit=_DELIVERIES_SHOWN + 1, before=before, as_of=as_of)
+    checked = next((delivery for delivery in latest if delivery.has_checks), None)
+
+    range = range or _range_that_holds(latest, now)
+    # A little of the future shows a deadline or a skip that is near.
+    timeline = get_timeline(ledger, name, now - _RANGES[range], now + _RANGES[range] / 20, as_of=as_of)
+
+    skips = [skip for skip in list_skips(ledger, name) if skip.declared_at <= now]
+    ahead = [skip for skip in skips if skip.ends_at >= now and not (skip.cancelled_at and skip.cancelled_at <= now)]
+    return page.render(
+        "source.html",
+        source=source,
+        now=now,
+        health=health(ledger),
+        tallies={days: get_report(ledger, now - timedelta(days), now, name=name).total for days in (30, 90)},
+        chart=Chart(timeline, source, page.zone),
+        ranges=_RANGES,
+        range=range,
+        deliveries=listed[:_DELIVERIES_SHOWN],
+        has_older=len(listed) > _DELIVERIES_SHOWN,
+        before=before,
+        checked=checked,
+        checked_results=check_results(get_delivery(ledger, name, checked.id)) if checked else [],
+        alerts=list_alerts(ledger, name, as_of=as_of, limit=_ALERTS_SHOWN),
+        skips_ahead=ahead[::-1],
+        past_skips=[skip for skip in skips if skip not in ahead][:_PAST_SKIPS_SHOWN],
+    )
+
+
+def _range_that_holds(deliveries: Sequence[ListedDelivery], now: datetime) -> Range:
+    if not deliveries:
+        return "7d"
+    age = now - deliveries[-1].delivered_at
+    return next((name for name, length in _RANGES.items() if age <= length), "3y")
+
+
+@router.get("/delivery")
+def delivery_page(page: PageAsOf, ledger: TheLedger, name: Name, id: Id) -> Response:
+    delivery = get_delivery(ledger, name, id)
+    return page.render("delivery.html", name=name, delivery=delivery, checks=check_results(delivery))
+
+
+@router.post("/switch", dependencies=[EDITORS_ONLY])
+def switch(
+    page: ThePage, ledger: TheLedger, user: GetUserDep, name: wire.SourceName, enabled: Annotated[bool, Form()]
+) -> Response:
+    set_enabled(ledger, name, enabled=enabled, by=editor_name(user, name))
+    return page.after("enabled" if enabled else "disabled", "source", name=name)

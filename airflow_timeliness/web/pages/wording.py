@@ -1,0 +1,75 @@
+"""How the templates write times, lengths of time and shares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from jinja2 import pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup
+
+from airflow_timeliness.schedule.phrases import duration_text
+from airflow_timeliness.schedule.spelling import counted
+from airflow_timeliness.schedule.terms import Status
+
+_MARKS = {status: f'<i class="{status.name.lower()}"></i>' for status in Status}
+
+
+@pass_context
+def _time_text(context: Context, moment: datetime, *, seconds: bool = False) -> str:
+    local = moment.astimezone(context["page"].zone)
+    year = "" if local.year == datetime.now(local.tzinfo).year else f" {local.year}"
+    return f"{local:%a} {local.day} {local:%b}{year}, {local:%H:%M}{f':{local:%S}' if seconds else ''} {local:%Z}"
+
+
+@pass_context
+def _time(context: Context, moment: datetime, *, seconds: bool = False) -> Markup:
+    exact = moment.astimezone(context["page"].zone).isoformat(timespec="seconds")
+    return Markup(f'<time datetime="{exact}" title="{exact}">{_time_text(context, moment, seconds=seconds)}</time>')
+
+
+@pass_context
+def _local(context: Context, moment: datetime | None, pattern: str = "%Y-%m-%dT%H:%M") -> str:
+    """The value of a date or time field."""
+    return moment.astimezone(context["page"].zone).strftime(pattern) if moment else ""
+
+
+def _duration(length: timedelta | float) -> str:
+    return duration_text(abs(length if isinstance(length, timedelta) else timedelta(seconds=length)))
+
+
+def _relative(moment: datetime, now: datetime) -> str:
+    return f"in {_duration(moment - now)}" if moment > now else f"{_duration(now - moment)} ago"
+
+
+def _percent(share: float) -> str:
+    """Rounded down, so that only a clean record reads 100 %."""
+    return f"{math.floor(round(share * 1000, 6)) / 10:g}%"
+
+
+def _number(value: object) -> str:
+    return f"{value:,}" if isinstance(value, int) else "\N{EN DASH}"
+
+
+def _strip(outcomes: Sequence[Status], overdue: bool) -> Markup:
+    """Outcomes differ in shape as well as in colour."""
+    words = [f"{outcomes.count(status)} {status}" for status in Status if status in outcomes] or ["No deliveries yet"]
+    label = ", ".join([*words, *["now overdue"] * overdue])
+    marks = "".join(_MARKS[outcome] for outcome in outcomes) + '<i class="overdue"></i>' * overdue
+    return Markup(f'<span class="strip" role="img" aria-label="{label}" title="{label}">{marks}</span>')
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "counted": counted,
+    "duration": _duration,
+    "local": _local,
+    "number": _number,
+    "percent": _percent,
+    "relative": _relative,
+    "strip": _strip,
+    "time": _time,
+    "time_text": _time_text,
+}

@@ -1,0 +1,63 @@
+"""What pages and the REST API take in an address, and the limits on it."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import Annotated
+
+from fastapi import Depends, Query
+from pydantic import BeforeValidator, Field
+
+from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.overview import Condition, Selection
+from airflow_timeliness.schedule.spelling import quoted
+
+PAGE_SIZE = 50
+MAX_PAGE_SIZE = 1000
+DEFAULT_PERIOD = timedelta(days=30)
+
+_Line = Annotated[str, Field(max_length=250, pattern=r"^[^\x00]*$")]
+_BLANK_IS_NONE = BeforeValidator(lambda value: value.strip() or None if isinstance(value, str) else value)
+
+Name = Annotated[_Line, Query(description="The source's name.")]
+"""Taken as it is, as a Variable with a faulty key makes a source whose page must open too."""
+Text = Annotated[_Line | None, _BLANK_IS_NONE]
+When = Annotated[Text, Query(description="ISO 8601, such as `2026-03-01T07:00Z` or `2026-03-01`. UTC by default.")]
+Id = Annotated[int, Field(ge=1, lt=2**63)]
+Before = Annotated[Id | None, Query(description="For the next page, the last id of this one.")]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+StatusFilter = Annotated[Condition | None, _BLANK_IS_NONE]
+
+
+async def _selection(search: Text = None, tag: Text = None, owner: Text = None) -> Selection:
+    return Selection(search, tag, owner)
+
+
+Selected = Annotated[Selection, Depends(_selection)]
+
+
+def moment(text: str | None, zone: tzinfo = UTC, *, end_of_day: bool = False) -> datetime | None:
+    """The zone applies where the text has no offset."""
+    if not text:
+        return None
+    try:
+        # A plus that was not escaped in the address has become a space.
+        parsed = datetime.fromisoformat(re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text))
+        if not 1970 <= parsed.year <= 2200:
+            raise ValueError
+    except ValueError:
+        raise LedgerError(f"{quoted(text)} is not a time. Write it like 2026-03-01 or 2026-03-01T07:00Z.") from None
+    if end_of_day and len(text) <= len(date.max.isoformat()):
+        parsed = datetime.combine(parsed, time.max)
+    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=zone)).astimezone(UTC)
+
+
+def period(start: str | None, end: str | None, now: datetime, zone: tzinfo = UTC) -> tuple[datetime, datetime]:
+    """An end that is a date takes in that day."""
+    until = moment(end, zone, end_of_day=True) or now
+    since = moment(start, zone) or until - DEFAULT_PERIOD
+    if until < since:
+        raise LedgerError("The period starts after its end.")
+    return since, until

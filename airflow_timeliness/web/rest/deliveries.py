@@ -1,0 +1,75 @@
+"""Deliveries: recording one, and a source's history."""
+
+from __future__ import annotations
+
+from operator import attrgetter
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+
+from airflow_timeliness import wire
+from airflow_timeliness.ledger import history, recording, timeline
+from airflow_timeliness.ledger.history import Delivery, ListedDelivery
+from airflow_timeliness.ledger.standings import get_standing
+from airflow_timeliness.ledger.timeline import Timeline
+from airflow_timeliness.web.access import EDITORS_ONLY, TheLedger
+from airflow_timeliness.web.downloads import CsvResponse, csv_download
+from airflow_timeliness.web.parameters import PAGE_SIZE, Before, Id, Limit, Name, When, moment, period
+
+_CSV_COLUMNS = (
+    *("delivered_at", "status", "expected_at", "deadline", "next_expected_at", "next_deadline", "row_count"),
+    *("dag_id", "run_id", "task_id", "run_type", "imported", "reason"),
+)
+
+router = APIRouter(tags=["Deliveries"])
+
+
+class NewDelivery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    source: wire.SourceName
+    rows: wire.RowCount | None = Field(default=None, description="Zero rows is no delivery, and is refused.")
+    request_id: wire.Identifier | None = Field(default=None, description="Makes a request sent twice count once.")
+
+
+class Deliveries(BaseModel):
+    deliveries: list[ListedDelivery]
+
+
+@router.post("/deliveries", dependencies=[EDITORS_ONLY])
+def record_delivery(ledger: TheLedger, delivery: NewDelivery) -> wire.Receipt:
+    """Record a delivery, at the server's time."""
+    return recording.record(ledger, wire.Record(**delivery.model_dump()))
+
+
+@router.get("/deliveries")
+def list_deliveries(
+    ledger: TheLedger, source: Name, as_of: When = None, limit: Limit = PAGE_SIZE, before: Before = None
+) -> Deliveries:
+    """Newest first."""
+    found = history.page_of_deliveries(ledger, source, limit=limit, before=before, as_of=moment(as_of))
+    return Deliveries(deliveries=found)
+
+
+@router.get("/deliveries/{delivery_id}")
+def get_delivery(ledger: TheLedger, source: Name, delivery_id: Id) -> Delivery:
+    """With its delay-count results."""
+    return history.get_delivery(ledger, source, delivery_id)
+
+
+@router.get("/deliveries.csv", response_class=CsvResponse, status_code=200)
+def download_deliveries(ledger: TheLedger, source: Name, start: When = None, end: When = None) -> CsvResponse:
+    """Oldest first. By default, the whole history."""
+    # Once the download has begun, it is too late to say that there is no such source.
+    get_standing(ledger, source)
+    since, until = period(start or "1970-01-01", end, ledger.clock())
+    cells = attrgetter(*_CSV_COLUMNS)
+    batches = history.stream_deliveries(ledger, source, since, until)
+    header = ["source", *(column.replace("row_count", "rows") for column in _CSV_COLUMNS)]
+    return csv_download(f"deliveries-{source}", header, ([(source, *cells(row)) for row in rows] for rows in batches))
+
+
+@router.get("/timeline")
+def get_timeline(ledger: TheLedger, source: Name, start: When = None, end: When = None) -> Timeline:
+    """Deliveries, outages and skips, for a chart. By default, the last 30 days."""
+    return timeline.get_timeline(ledger, source, *period(start, end, ledger.clock()))

@@ -1,0 +1,68 @@
+"""A source's rule, which is an Airflow Variable."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any
+
+from airflow.api_fastapi.core_api.security import GetUserDep
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from airflow_timeliness import wire
+from airflow_timeliness.ledger import overview, preview, rulebook, switching
+from airflow_timeliness.ledger.overview import Profile
+from airflow_timeliness.ledger.preview import Preview
+from airflow_timeliness.ledger.rulebook import RuleText
+from airflow_timeliness.web.access import EDITORS_ONLY, TheLedger, editor_name
+from airflow_timeliness.web.parameters import Name
+
+NewName = Annotated[wire.SourceName, Query(description="The source's name. It need not exist yet.")]
+
+router = APIRouter(tags=["Rules"])
+
+
+class Draft(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    rule: dict[str, Any] | str = Field(description="Its keys, or its JSON or YAML text.")
+
+    @property
+    def text(self) -> str:
+        return self.rule if isinstance(self.rule, str) else json.dumps(self.rule, ensure_ascii=False)
+
+
+class NewRule(Draft):
+    version: str = Field(description="That of the rule being replaced, or `none` for a source without one.")
+
+
+class Switch(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    enabled: bool
+
+
+@router.get("/rule")
+def get_rule(ledger: TheLedger, source: Name) -> RuleText:
+    """The Variable's text as it is, valid or not, and its version."""
+    return rulebook.get_rule(ledger, source)
+
+
+@router.put("/rule", dependencies=[EDITORS_ONLY], responses={409: {"description": "Someone else changed it first."}})
+def set_rule(ledger: TheLedger, user: GetUserDep, source: NewName, new: NewRule) -> RuleText:
+    """Write the Variable and put its rule in force. A bad rule gets 422, with `problems` by key."""
+    rulebook.set_rule(ledger, source, new.text, by=editor_name(user, source), replaces=new.version)
+    return rulebook.get_rule(ledger, source)
+
+
+@router.post("/rule/preview", dependencies=[EDITORS_ONLY])
+def preview_rule(ledger: TheLedger, source: NewName, draft: Draft) -> Preview:
+    """The next deadlines and a backtest under a rule. Nothing is changed."""
+    return preview.preview_rule(ledger, source, draft.text)
+
+
+@router.put("/rule/enabled", dependencies=[EDITORS_ONLY])
+def set_enabled(ledger: TheLedger, user: GetUserDep, source: NewName, switch: Switch) -> Profile:
+    """Enable or disable a source. The other keys of its rule stay."""
+    switching.set_enabled(ledger, source, enabled=switch.enabled, by=editor_name(user, source))
+    return overview.get_profile(ledger, source)

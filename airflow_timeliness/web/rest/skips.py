@@ -1,0 +1,52 @@
+"""Declaring that no delivery is coming."""
+
+from __future__ import annotations
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+
+from airflow_timeliness import wire
+from airflow_timeliness.ledger import skips
+from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.skips import MAX_REASON_CHARS, DeclaredSkip
+from airflow_timeliness.web.access import Editor, TheLedger
+from airflow_timeliness.web.parameters import PAGE_SIZE, Id, Limit, Name, Offset, Text, moment
+
+router = APIRouter(tags=["Skips"])
+
+
+class NewSkip(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    source: wire.SourceName | None = None
+    tag: Text = Field(default=None, description="In place of `source`: every source with this tag.")
+    reason: str = Field(default="", max_length=MAX_REASON_CHARS)
+    start: Text = Field(default=None, description="ISO 8601. Without it, the span takes in the pending deadline.")
+    end: Text = Field(default=None, description="ISO 8601. Without it, only the pending deadline is skipped.")
+
+
+class Skips(BaseModel):
+    skips: list[DeclaredSkip]
+
+
+@router.get("/skips")
+def list_skips(ledger: TheLedger, source: Name, limit: Limit = PAGE_SIZE, offset: Offset = 0) -> Skips:
+    """Newest first."""
+    return Skips(skips=skips.list_skips(ledger, source)[offset : offset + limit])
+
+
+@router.post("/skips", status_code=201)
+def declare_skip(ledger: TheLedger, by: Editor, new: NewSkip) -> Skips:
+    """Skip the pending deadline or a span, of a source or of all with a tag."""
+    start, end = moment(new.start), moment(new.end, end_of_day=True)
+    if new.source and not new.tag:
+        return Skips(skips=[skips.skip_source(ledger, new.source, by=by, reason=new.reason, start=start, end=end)])
+    if new.tag and not new.source:
+        return Skips(skips=skips.skip_tag(ledger, new.tag, by=by, reason=new.reason, start=start, end=end))
+    raise LedgerError("Give either a source or a tag.")
+
+
+@router.delete("/skips/{skip_id}")
+def cancel_skip(ledger: TheLedger, by: Editor, skip_id: Id) -> DeclaredSkip:
+    """Restore its deadlines that are still ahead. The skip stays on record."""
+    return skips.cancel_skip(ledger, skip_id, by=by)

@@ -1,0 +1,58 @@
+"""How the sources stand."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from airflow_timeliness.ledger import overview
+from airflow_timeliness.ledger.health import Health, health
+from airflow_timeliness.ledger.overview import Condition, Labels, ListedSource, Overview, Profile
+from airflow_timeliness.web.access import TheLedger
+from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Name, Offset, Selected, StatusFilter, When, moment
+
+_WORST_SHOWN = 3
+
+router = APIRouter(tags=["Sources"])
+
+
+class Summary(BaseModel):
+    moment: datetime
+    counts: dict[Condition, int]
+    worst: list[ListedSource] = Field(description="The first few that are overdue or have an invalid rule.")
+    health: Health
+
+
+@router.get("/sources")
+def list_sources(
+    ledger: TheLedger,
+    selection: Selected,
+    status: StatusFilter = None,
+    as_of: When = None,
+    limit: Limit = PAGE_SIZE,
+    offset: Offset = 0,
+) -> Overview:
+    """Worst first. `search` looks in names, owners and tags."""
+    return overview.get_overview(ledger, selection, condition=status, as_of=moment(as_of), limit=limit, offset=offset)
+
+
+@router.get("/standing")
+def get_standing(ledger: TheLedger, source: Name, as_of: When = None) -> Profile:
+    """One source, with the keys of its rule."""
+    return overview.get_profile(ledger, source, as_of=moment(as_of))
+
+
+@router.get("/summary")
+def get_summary(ledger: TheLedger) -> Summary:
+    """What needs attention. The banner on Airflow's Home page shows this."""
+    found = overview.get_overview(ledger, limit=_WORST_SHOWN)
+    worst = [source for source in found.sources if source.overdue or source.rule_error]
+    return Summary(moment=found.moment, counts=found.counts, worst=worst, health=health(ledger))
+
+
+@router.get("/labels")
+def list_labels(ledger: TheLedger) -> Labels:
+    """The owners and tags in use: the first thousand of each."""
+    return overview.list_labels(ledger)

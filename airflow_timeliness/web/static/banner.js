@@ -1,0 +1,71 @@
+// The banner on Airflow's Home page. Airflow provides React, and its theme as CSS variables.
+const { createElement: h, useEffect, useState } = globalThis.React;
+
+const REFRESH_SECONDS = 30;
+const ROOT = new URL("..", import.meta.url).pathname;
+const OVERVIEW = new URL("plugin/timeliness", document.baseURI).pathname;
+const color = (name) => `var(--chakra-colors-${name})`;
+const counted = (number, one, many) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
+
+function since(moment, now) {
+  const minutes = Math.max(Math.floor((Date.parse(now) - Date.parse(moment)) / 60_000), 1);
+  if (minutes < 120) return counted(minutes, "minute", "minutes");
+  return minutes < 2880 ? `${Math.floor(minutes / 60)} hours` : `${Math.floor(minutes / 1440)} days`;
+}
+
+async function read() {
+  const response = await fetch(`${ROOT}api/v1/summary`);
+  if (response.status === 401 || response.status === 403) return null;
+  const answer = await response.json();
+  return response.ok ? answer : { failure: answer.detail };
+}
+
+function openOverview(event) {
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.pushState(null, "", OVERVIEW);
+  dispatchEvent(new PopStateEvent("popstate"));
+}
+
+function sourceLine(source, now) {
+  const link = h("a", { href: `${ROOT}source?${new URLSearchParams({ name: source.source })}`, style: { fontWeight: 600, textDecoration: "underline" } }, source.source);
+  const state = source.overdue ? ` is overdue for ${since(source.deadline, now)}` : " has an invalid rule";
+  const notes = [source.owner, source.dag_is_paused && "its Dag is paused", source.acknowledged_by && `acknowledged by ${source.acknowledged_by}`];
+  return h("li", { key: source.source }, link, state, ...notes.filter(Boolean).map((note) => ` · ${note}`));
+}
+
+function TimelinessBanner() {
+  const [summary, setSummary] = useState(null);
+  useEffect(() => {
+    const refresh = () => read().then(setSummary, () => setSummary({ failure: "Timeliness does not answer, so late data may go unnoticed." }));
+    refresh();
+    const timer = setInterval(() => document.hidden || refresh(), REFRESH_SECONDS * 1000);
+    return () => clearInterval(timer);
+  }, []);
+  if (!summary) return null;
+
+  const { counts = {}, worst = [], health, failure, moment } = summary;
+  const headlines = [
+    counts.overdue && `${counted(counts.overdue, "source is", "sources are")} overdue.`,
+    counts.invalid_rule && `${counted(counts.invalid_rule, "rule is", "rules are")} invalid.`,
+    ...(health?.problems ?? [failure]),
+  ].filter(Boolean);
+  if (!headlines.length) return null;
+
+  const box = {
+    // Airflow puts plugins last, and orders its own sections from 1.
+    order: -1,
+    display: "flex", flexWrap: "wrap", alignItems: "flex-start", gap: "12px", padding: "16px", borderRadius: "8px", fontSize: "14px",
+    color: color("fg"), background: color("bg-error"), border: `1px solid ${color("red-muted")}`, borderInlineStart: `4px solid ${color("red-solid")}`,
+  };
+  const button = { padding: "8px 14px", borderRadius: "4px", fontWeight: 500, whiteSpace: "nowrap", color: "white", background: color("red-solid") };
+  const sign = { width: 22, height: 22, viewBox: "0 0 24 24", fill: "none", strokeWidth: 2, strokeLinecap: "round", strokeLinejoin: "round", style: { stroke: color("fg-error") }, "aria-hidden": true };
+  return h("section", { role: "status", "aria-label": "Timeliness", style: box },
+    h("svg", sign, h("path", { d: "M12 3.5 2.5 20h19zM12 10v4.5M12 17.3v.2" })),
+    h("div", { style: { flex: "1 1 220px", minWidth: 0, overflowWrap: "anywhere" } },
+      h("p", { style: { fontWeight: 600, fontSize: "16px", lineHeight: "22px" } }, headlines.join(" ")),
+      h("ul", { style: { marginTop: "4px", lineHeight: 1.6 } }, worst.map((source) => sourceLine(source, moment)))),
+    h("a", { href: OVERVIEW, onClick: openOverview, style: button }, "Open Timeliness"));
+}
+
+globalThis.TimelinessBanner = globalThis.AirflowPlugin = TimelinessBanner;
