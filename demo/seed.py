@@ -1,16 +1,44 @@
-"""Gives a new demo its rules. Import it only once the environment points at the demo's home."""
+"""Gives a new demo its rules and histories. Import it only once the environment points at the demo's home."""
 
 from __future__ import annotations
 
 import json
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import yaml
 
+from airflow_timeliness.cli.history_file import read_history_file
+from airflow_timeliness.ledger.history_import import import_history
+from airflow_timeliness.ledger.past_deliveries import PastDelivery
 from airflow_timeliness.ledger.rulebook import set_rule
+from airflow_timeliness.ledger.skips import skip_source
+from airflow_timeliness.ledger.standings import get_standing
 from airflow_timeliness.ledger.store import Ledger
+
+HERE = Path(__file__).parent
+WEEK = timedelta(weeks=1)
+# Nothing delivers to the sources with a real past, and their alerts would get in the way of partner_feed's.
+QUIET_START = timedelta(minutes=30)
 
 
 def seed(ledger: Ledger) -> None:
-    for source, rule in yaml.safe_load(Path(__file__).with_name("rules.yaml").read_text()).items():
+    for source, rule in yaml.safe_load((HERE / "rules.yaml").read_text()).items():
         set_rule(ledger, source, json.dumps(rule), by="demo")
+        if (history := HERE / "histories" / f"{source}.csv").exists():
+            give_past(ledger, source, read_history_file(str(history)), ZoneInfo(rule.get("timezone", "UTC")))
+
+
+def give_past(ledger: Ledger, source: str, times: Sequence[datetime], zone: ZoneInfo) -> None:
+    """The history is moved to end within the coming week, and the import leaves out what lies ahead."""
+    now = ledger.clock()
+    shift = math.ceil((now - max(times)) / WEEK) * WEEK
+    # Added to the local time, so that 09:00 stays 09:00 in winter.
+    moved = [PastDelivery((time.astimezone(zone) + shift).astimezone(UTC)) for time in times]
+    import_history(ledger, source, moved, by="demo")
+    deadline = get_standing(ledger, source).deadline
+    if deadline and deadline < now + QUIET_START:
+        skip_source(ledger, source, by="demo", reason="The demo started just before this deadline.")

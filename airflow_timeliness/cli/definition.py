@@ -21,6 +21,15 @@ TAG = Arg(("--tag",), help="Every source with this tag")
 AS_OF = Arg(("--as-of",), metavar="TIME", help=f"As things stood at a past moment: {_TIMES}")
 LIMIT = Arg(("--limit",), type=positive_int(allow_zero=False), help="Only so many of the latest")
 TIMEZONE = Arg(("--timezone",), metavar="ZONE", help="The zone of times without an offset, and of the times shown")
+PAST_DELIVERIES = (
+    Arg(("--dag",), metavar="DAG_ID", help="Take the deliveries from Airflow's record of a task of this DAG"),
+    Arg(("--task",), metavar="TASK_ID", help="That task. Each successful try is a delivery"),
+    Arg(("--map-index",), metavar="INDEX", help="Only this instance of a mapped task, by its number or its name"),
+    Arg(("--asset",), metavar="NAME_OR_URI", help="Take them from this asset's events"),
+    Arg(("--csv",), metavar="FILE", help="Take them from the delivered_at column of a file, or - for standard input"),
+    Arg(("--date-order",), choices=("dmy", "mdy", "ymd"), type=str.lower, help="How to read a date like 01/02/2026"),
+    TIMEZONE,
+)
 
 
 def _command(function: str, summary: str, *arguments: Arg) -> ActionCommand:
@@ -63,6 +72,25 @@ def get_cli_commands() -> list[GroupCommand]:
             "validating.validate",
             "Check every source's rule, or a file of delay-count rules",
             Arg(("file",), nargs="?", help="A YAML or JSON file of delay-count rules, checked with no connection"),
+        ),
+        _command(
+            "backtesting.backtest",
+            "Show what a rule would have made of a history, compare the sensitivities and suggest a stated rule",
+            Arg(("source",), nargs="?", help="The source whose history and rule to take. A --csv needs none"),
+            Arg(("--rule",), help="The rule to try, in JSON or YAML. Default: the source's own, or learned"),
+            *PAST_DELIVERIES,
+            Arg(
+                ("--limit",),
+                type=positive_int(allow_zero=False),
+                default=30_000,
+                help="Replay only so many of the latest deliveries. Default: %(default)s",
+            ),
+        ),
+        _command(
+            "importing_history.import_history",
+            "Give a source its past deliveries from a task, an asset or a file. Raises no alert",
+            SOURCE,
+            *PAST_DELIVERIES,
         ),
         _command(
             "transferring.export",

@@ -1,0 +1,161 @@
+"""``backtest``."""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from airflow_timeliness.cli.importing_history import ORIGINS, past_deliveries
+from airflow_timeliness.cli.progress import tracked
+from airflow_timeliness.cli.terminal import command, show, tell, zone_of
+from airflow_timeliness.ledger.backtesting import Recorded, recorded, stated_rule
+from airflow_timeliness.ledger.past_deliveries import MOST_DELIVERIES, in_order
+from airflow_timeliness.ledger.store import airflow_ledger
+from airflow_timeliness.names import checked_name
+from airflow_timeliness.schedule import backtest as backtests
+from airflow_timeliness.schedule.backtest import Backtest
+from airflow_timeliness.schedule.parsing import parse_rule
+from airflow_timeliness.schedule.phrases import duration_text, moment_text
+from airflow_timeliness.schedule.rules import Learned, Rule
+from airflow_timeliness.schedule.spelling import zone_name
+from airflow_timeliness.schedule.suggesting import FEWEST_DELIVERIES, suggest_rule
+from airflow_timeliness.schedule.terms import Arrival
+
+_ALERTS_LISTED = 20
+
+
+@command
+def backtest(args: Namespace) -> None:
+    name = None if args.source is None else checked_name(args.source)
+    rule = _rule_on_trial(args, name)
+    history = _history(args, name)
+    # Hours of the day are best learned and stated where the deliveries happen.
+    local = parse_rule(rule.as_mapping() | {"timezone": args.timezone}) if _lacks_zone(rule, args) else rule
+    suggestion = suggest_rule(history.arrivals, local, history.skips)
+
+    trials = [("tested", rule), *(("sensitivity", learned) for learned in backtests.at_each_sensitivity(rule))]
+    trials += [("suggested", suggestion.rule)] if suggestion else []
+    distinct = list(dict.fromkeys(one for _, one in trials))
+    results = {
+        one: backtests.backtest(
+            tracked(history.arrivals, f"Replaying rule {number} of {len(distinct)}"), one, history.skips
+        )
+        for number, one in enumerate(distinct, start=1)
+    }
+    if args.output in ("json", "yaml"):
+        show([_as_data(role, results[one]) for role, one in trials], args)
+        return
+    _print_alerts(results[rule], history.arrivals, args)
+    show([_as_row(role, results[one]) for role, one in trials], args)
+    _print_suggestion(suggestion)
+
+
+def _lacks_zone(rule: Rule, args: Namespace) -> bool:
+    return bool(args.timezone) and "timezone" not in rule.model_fields_set
+
+
+def _rule_on_trial(args: Namespace, name: str | None) -> Rule:
+    if args.rule is not None:
+        try:
+            rule = parse_rule(args.rule)
+        except ValueError as error:
+            raise ValueError(f"--rule: {error}") from None
+    elif name is None:
+        rule = Learned(timezone=zone_name(args.timezone or "UTC"))
+    else:
+        rule = stated_rule(airflow_ledger(), name) or Learned()
+    keys = rule.schedule_keys().keys() - {"enabled"}
+    return parse_rule({key: value for key, value in rule.as_mapping().items() if key in keys})
+
+
+def _history(args: Namespace, name: str | None) -> Recorded:
+    limit = min(args.limit, MOST_DELIVERIES)
+    if (deliveries := past_deliveries(args)) is not None:
+        history = Recorded([delivery.arrival for delivery in in_order(deliveries)[-limit - 1 :]], [])
+    elif name is not None:
+        history = recorded(airflow_ledger(), name, limit + 1)
+    else:
+        raise ValueError(f"Name a source, or say where the history comes from: {ORIGINS}.")
+    if len(history.arrivals) < 2:
+        raise ValueError("A backtest needs two deliveries or more. Take a longer history from " + ORIGINS + ".")
+    if len(history.arrivals) > limit:
+        tell(f"Only the latest {limit:,} deliveries are replayed. Raise --limit for more.")
+    return Recorded(history.arrivals[-limit:], history.skips)
+
+
+def _as_data(role: str, result: Backtest) -> dict[str, Any]:
+    return {
+        "role": role,
+        "rule": result.rule.as_mapping(),
+        "in_words": result.rule.in_words(),
+        "judged": result.judged,
+        "alerts": len(result.late),
+        "alert_share": result.alert_share,
+        "typical_wait": result.typical_wait,
+        "longest_wait": result.longest_wait,
+        "next_deadline": result.next_due and result.next_due.deadline,
+        "late": [
+            {"delivered_at": late.delivered_at, "deadline": late.deadline, "late_by": late.late_by}
+            for late in result.late
+        ],
+    }
+
+
+def _as_row(role: str, result: Backtest) -> dict[str, Any]:
+    rule = result.rule
+    return {
+        "": role,
+        "rule": f"learned, {rule.sensitivity}" if role == "sensitivity" and isinstance(rule, Learned) else _words(rule),
+        "alerts": f"{len(result.late):,}",
+        "share": _share(result),
+        "miss unnoticed for": _duration(result.typical_wait),
+        "at worst": _duration(result.longest_wait),
+    }
+
+
+def _print_alerts(result: Backtest, arrivals: Sequence[Arrival], args: Namespace) -> None:
+    zone = zone_of(args)
+    first, last = (moment_text(arrival.at, zone) for arrival in (arrivals[0], arrivals[-1]))
+    print(f"{len(arrivals):,} deliveries from {first} to {last}\nRule: {_words(result.rule)}\n")
+    if not result.late:
+        print("No delivery would have alerted.\n")
+        return
+    more = f" The latest {_ALERTS_LISTED} (--output json lists all):" if len(result.late) > _ALERTS_LISTED else ""
+    print(f"{len(result.late):,} of them ({_share(result)}) would have alerted.{more}")
+    rows = [
+        {
+            "deadline": moment_text(late.deadline, zone),
+            "delivered": moment_text(late.delivered_at, zone),
+            "late by": duration_text(late.late_by),
+        }
+        for late in result.late[-_ALERTS_LISTED:]
+    ]
+    show(rows, args)
+    print()
+
+
+def _print_suggestion(suggestion: Backtest | None) -> None:
+    print("\nA miss goes unnoticed from when the delivery would have come until its deadline: typically, and at worst.")
+    if suggestion is None:
+        print(f"It takes {FEWEST_DELIVERIES} deliveries to suggest a stated rule.")
+        return
+    print(
+        f"\nThe stated rule that best fits the latest {suggestion.judged + 1:,} deliveries, "
+        f"{_share(suggestion)} of which it alerts on:\n{json.dumps(suggestion.rule.as_mapping())}"
+    )
+
+
+def _words(rule: Rule) -> str:
+    earliest = rule.as_mapping().get("earliest")
+    return rule.in_words() + (f", at the earliest {earliest}" if earliest else "")
+
+
+def _share(result: Backtest) -> str:
+    return "" if result.alert_share is None else f"{result.alert_share:.1%}"
+
+
+def _duration(duration: timedelta | None) -> str:
+    return "" if duration is None else duration_text(duration)

@@ -1,0 +1,114 @@
+"""Reads the ``delivered_at`` column of a CSV file."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import sys
+from datetime import datetime, tzinfo
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import pandas as pd
+
+from airflow_timeliness.cli.written_times import BadTime, read_times
+from airflow_timeliness.ledger.past_deliveries import MOST_DELIVERIES, TooMany
+from airflow_timeliness.schedule.spelling import quoted
+
+MOST_BYTES = 200 * 2**20
+_COLUMN = re.compile(r"""["']?delivered[ _-]?at["']?""", re.IGNORECASE)
+_SEPARATORS = ",;\t|"
+# A file of one column has no separator, and its times may well hold a comma.
+_NO_SEPARATOR = "\x1f"
+_LINES_SEARCHED, _LONGEST_LINE = 100, 100_000
+_NO_TIME = {"", "null", "none", "nan", "nat", "na", "n/a", "#n/a", "\\n", "-"}
+
+
+class _Header(NamedTuple):
+    line: int
+    position: int
+    separator: str
+    column: int
+
+
+def read_history_file(path: str, zone: tzinfo | None = None, date_order: str | None = None) -> list[datetime]:
+    """``-`` is standard input. A ``ValueError`` names the line, the value and the fix."""
+    with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
+        content = file.read(MOST_BYTES + 1)
+    if len(content) > MOST_BYTES:
+        raise ValueError(f"{path} is larger than {MOST_BYTES // 2**20} MB. Keep only its delivered_at column.")
+    # A time is ASCII, so it does no harm if the other columns are in a code page of Windows.
+    text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", errors="replace")
+    header = _find_header(text, path)
+    if b"\0" in content:
+        raise ValueError(f"{path} is damaged: it holds NUL bytes. Save it again as CSV.")
+    cells = _cells(text, header, path)
+    if not cells:
+        raise ValueError(f"{path} has no times below delivered_at.")
+    try:
+        return read_times(cells, zone, date_order)
+    except BadTime as error:
+        raise ValueError(f"{path}, line {_line_of(error.row, text, header)}: {error}") from None
+
+
+def _find_header(text: TextIO, path: str) -> _Header:
+    lines = []
+    for number in range(1, _LINES_SEARCHED + 1):
+        position, line = text.tell(), text.readline(_LONGEST_LINE)
+        lines.append(line.strip())
+        for separator in (_NO_SEPARATOR, *_SEPARATORS) if "\t" not in line else _SEPARATORS:
+            names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            columns = [index for index, name in enumerate(names) if _COLUMN.fullmatch(name.strip())]
+            if len(columns) > 1:
+                raise ValueError(f"{path}, line {number}: there are {len(columns)} columns delivered_at. Keep one.")
+            if columns:
+                return _Header(number, position, separator, columns[0])
+    first = next(filter(None, lines), None)
+    if first is None:
+        raise ValueError(f"{path} is empty.")
+    if any("\0" in line for line in lines):
+        raise ValueError(f'{path} is a workbook, an archive or UTF-16 text. Save it as "CSV UTF-8".')
+    raise ValueError(
+        f"{path} has no column delivered_at: it begins with {quoted(first)}. Give the column of times that header, "
+        "in a file whose columns are separated by commas, semicolons, tabs or bars."
+    )
+
+
+def _cells(text: TextIO, header: _Header, path: str) -> dict[int, str]:
+    """By their row below the header. A row with no time is no delivery."""
+    text.seek(header.position)
+    try:
+        table = pd.read_csv(
+            text,
+            sep=header.separator,
+            usecols=[header.column],
+            index_col=False,
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            nrows=2 * MOST_DELIVERIES + 2,
+        )
+    except pd.errors.ParserError:
+        raise ValueError(f'{path} has a quote (") that is never closed. Close or remove it.') from None
+    # Windows can double the line ends, so a file within the limit may have an empty row after each full one.
+    if len(table) > 2 * MOST_DELIVERIES + 1:
+        raise TooMany
+    tidied = (" ".join(cell.split()).strip("'") for cell in table.iloc[:, 0])
+    cells = {row: cell for row, cell in enumerate(tidied) if cell.lower() not in _NO_TIME and not _COLUMN.match(cell)}
+    if len(cells) > MOST_DELIVERIES:
+        raise TooMany
+    return cells
+
+
+def _line_of(row: int, text: TextIO, header: _Header) -> int:
+    """A quoted cell can take up several lines."""
+    text.seek(header.position)
+    reader = csv.reader(text, delimiter=header.separator, skipinitialspace=True)
+    try:
+        next(islice(reader, row, None), None)
+    except csv.Error:
+        return header.line + row + 1
+    return header.line + reader.line_num

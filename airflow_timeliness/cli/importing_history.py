@@ -1,0 +1,68 @@
+"""``import-history``, and the places that past deliveries come from."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from functools import partial
+
+from airflow_timeliness.cli.progress import tracked
+from airflow_timeliness.cli.terminal import command, show, tell, user, zone_of
+from airflow_timeliness.ledger import history_import
+from airflow_timeliness.ledger.airflow_history import asset_deliveries, task_deliveries
+from airflow_timeliness.ledger.past_deliveries import LeftOut, PastDelivery
+from airflow_timeliness.ledger.standings import get_standing
+from airflow_timeliness.ledger.store import airflow_ledger
+from airflow_timeliness.names import checked_name
+from airflow_timeliness.schedule.phrases import moment_text
+
+ORIGINS = "--dag with --task, --asset, or --csv"
+_WHY_LEFT_OUT = {
+    LeftOut.REPEATED: "given more than once",
+    LeftOut.ALREADY_THERE: "already there",
+    LeftOut.AFTER_LIVE_RECORDING_BEGAN: "from after live recording began",
+    LeftOut.IN_THE_FUTURE: "in the future",
+    LeftOut.OLDER_THAN_RETENTION: "older than history is kept ([timeliness] retention_days)",
+}
+
+
+def past_deliveries(args: Namespace) -> list[PastDelivery] | None:
+    """None if the arguments name no place to take them from. A file needs no database."""
+    if (args.dag is None) != (args.task is None):
+        raise ValueError("--dag and --task go together. Name the task that sees the source's rows, and its DAG.")
+    if sum(origin is not None for origin in (args.dag, args.asset, args.csv)) > 1:
+        raise ValueError(f"Give only one of {ORIGINS}.")
+    if args.map_index is not None and args.task is None:
+        raise ValueError("--map-index goes with --dag and --task.")
+    if args.csv is not None:
+        # pandas takes a while to load, and only a file needs it.
+        from airflow_timeliness.cli.history_file import read_history_file
+
+        zone = zone_of(args) if args.timezone else None
+        return [PastDelivery(at) for at in read_history_file(args.csv, zone, args.date_order)]
+    if args.asset is not None:
+        return asset_deliveries(airflow_ledger(), args.asset)
+    if args.dag is None:
+        return None
+    found = task_deliveries(airflow_ledger(), args.dag, args.task, args.map_index)
+    if args.map_index is None and any(delivery.map_index != -1 for delivery in found):
+        tell("The task is mapped, so each run counts once, by its last success. --map-index takes a single instance.")
+    return found
+
+
+@command
+def import_history(args: Namespace) -> None:
+    name, zone = checked_name(args.source), zone_of(args)
+    deliveries = past_deliveries(args)
+    if deliveries is None:
+        raise ValueError(f"Say where the history comes from: {ORIGINS}.")
+    ledger = airflow_ledger()
+    report = history_import.import_history(ledger, name, deliveries, by=user(), track=partial(tracked, doing="Judging"))
+
+    row = {"source": name, "imported": report.imported, "first": report.first, "last": report.last}
+    row |= {"left_out": report.left_out.total()} | {why.value: report.left_out[why] for why in LeftOut}
+    show([row], args, columns=["source", "imported", "first", "last", "left_out"])
+    for why, count in (+report.left_out).items():
+        tell(f"Left out {count:,}: {_WHY_LEFT_OUT[why]}.")
+    if report.imported and (standing := get_standing(ledger, name)).deadline:
+        rule = f"{standing.rule}: {standing.explanation}" if standing.explanation else standing.rule
+        tell(f"{rule}. The pending deadline is {moment_text(standing.deadline, zone)}.")

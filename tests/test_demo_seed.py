@@ -1,0 +1,28 @@
+from datetime import timedelta
+
+import pytest
+
+from airflow_timeliness.ledger.skips import list_skips
+from demo.seed import HERE, seed
+from tests.support.world import at
+
+REAL = sorted(path.stem for path in (HERE / "histories").glob("*.csv"))
+
+
+@pytest.mark.parametrize("start", ["2027-01-04 02:00", "2029-06-16 22:00"])
+def test_the_real_histories_look_alive_and_keep_quiet(local_world, start):
+    seed(local_world.go(start))
+    local_world.sweep(timedelta(minutes=5))
+    assert len(REAL) == 4
+    assert not {alert.source for alert in local_world.alerts()} & set(REAL)
+    for source in REAL:
+        standing = local_world.standing(source=source)
+        assert len(standing.outcomes) == 30
+        assert standing.deadline - standing.last_delivered_at < timedelta(days=4 if standing.mode == "learned" else 8)
+
+
+def test_a_deadline_in_the_first_minutes_is_skipped(local_world, monkeypatch):
+    monkeypatch.setattr("demo.seed.QUIET_START", timedelta(hours=3))
+    seed(local_world.go("2027-01-07 07:00"))
+    assert "health.flu_survey" in [skip.source for skip in list_skips(local_world.ledger)]
+    assert local_world.standing(source="health.flu_survey").deadline == at("2027-01-14 09:00")
