@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Airflow's MySQL provider compiles its driver, so it is installed only where the client library is.
 MYSQL := $(shell pkg-config --exists libmariadb 2>/dev/null || pkg-config --exists mysqlclient 2>/dev/null && echo ,mysql)
+DEV := .venv/.dev$(MYSQL)
+OLDEST := .venv-oldest
 
-.PHONY: demo test lint
+.PHONY: demo test lint test-wheel test-spark bench faults
 
 demo: .venv/.demo
 	@exec $(BIN)/python -u -m demo
@@ -11,11 +13,30 @@ demo: .venv/.demo
 test: lint
 	$(BIN)/pytest -n 3 --dist loadgroup -m "not spark"
 
-lint: .venv/.dev$(MYSQL)
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Installs the wheel into the oldest Airflow that we support, with the libraries of its day, and runs the main job there.
+test-wheel: $(DEV)
+	rm -rf dist $(OLDEST)
+	$(BIN)/uv build --quiet
+	$(BIN)/uv venv --quiet --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --exclude-newer 2026-04-15 apache-airflow==3.2.0 apache-airflow-providers-sqlite
+	$(BIN)/uv pip install --quiet --python $(OLDEST) dist/*.whl
+	TIMELINESS_AIRFLOW_BIN=$(CURDIR)/$(OLDEST)/bin $(BIN)/pytest tests/end_to_end/test_main_job.py
+
+test-spark: $(DEV) .venv/.spark-dev
+	$(BIN)/pytest -m spark
+
+bench: $(DEV)
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.delay_count
+
+faults: $(DEV)
+	$(BIN)/python -m faults
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

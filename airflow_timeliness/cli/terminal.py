@@ -14,7 +14,6 @@ from typing import Any
 import pendulum
 import yaml
 from airflow import settings
-from airflow.utils.cli import suppress_logs_and_warning
 from airflow.utils.providers_configuration_loader import providers_configuration_loaded
 from tabulate import tabulate
 
@@ -24,7 +23,6 @@ from airflow_timeliness.schedule.spelling import quoted, zone_name
 
 
 def command(action: Callable[[Namespace], None]) -> Callable[[Namespace], None]:
-    @suppress_logs_and_warning
     @providers_configuration_loaded
     @wraps(action)
     def run(args: Namespace) -> None:

@@ -17,7 +17,7 @@ class MailServer:
     def __init__(self):
         self.port = free_port()
         self.messages = []
-        extra = {"disable_tls": True, "disable_ssl": True, "retry_limit": 0, "from_email": "airflow@example.com"}
+        extra = {"disable_tls": True, "disable_ssl": True, "retry_limit": 1, "from_email": "airflow@example.com"}
         self.connection = json.dumps({"conn_type": "smtp", "host": "127.0.0.1", "port": self.port, "extra": extra})
         self._controller = None
 

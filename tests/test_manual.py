@@ -1,0 +1,98 @@
+"""Runs the rules, DAGs and commands that the manual shows, and follows its links."""
+
+import io
+import json
+import re
+import shlex
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+from airflow.cli.cli_parser import get_parser
+
+from airflow_timeliness import replay
+from airflow_timeliness.delay.files import validate_file
+from airflow_timeliness.ledger.transfer.importing import import_file
+from airflow_timeliness.schedule.rules import MEMORIES, MODES, RUN_TYPES, SENSITIVITIES
+
+ROOT = Path(__file__).parent.parent
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+SCHEMA = json.loads((ROOT / "docs/rule.schema.json").read_text())
+
+
+def blocks(*languages):
+    return [
+        pytest.param(match[2], id=f"{page.name}:{text.count(chr(10), 0, match.start()) + 1}")
+        for page in PAGES
+        for text in [page.read_text()]
+        for match in re.finditer(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+        if match[1] in languages
+    ]
+
+
+@pytest.mark.parametrize("text", blocks("yaml", "json"))
+def test_a_rule_or_a_file(text, local_world, tmp_path):
+    documents = list(yaml.safe_load_all(text))
+    if "timeliness_export" in documents[0]:
+        assert len(import_file(local_world.ledger, io.BytesIO(text.encode()), by="ada")) == len(documents) - 1
+    elif "rules" in documents[0]:
+        (tmp_path / "rules.yaml").write_text(text)
+        assert len(validate_file(tmp_path / "rules.yaml")) == len(documents[0]["rules"])
+    else:
+        for rule, typed in zip(documents, text.split("---\n"), strict=True):
+            jsonschema.validate(rule, SCHEMA)
+            assert replay([local_world.now], typed)[0].next_deadline > local_world.now
+
+
+@pytest.fixture
+def warehouse(monkeypatch, tmp_path_factory):
+    path = tmp_path_factory.mktemp("warehouse") / "warehouse.db"
+    monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", json.dumps({"conn_type": "sqlite", "host": str(path)}))
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute("CREATE TABLE events (event_id INTEGER, device_id TEXT, region TEXT, event_time TEXT)")
+        database.execute("INSERT INTO events VALUES (1, 'a', 'eu', '2026-01-01 10:00:00')")
+
+
+@pytest.mark.parametrize("text", blocks("python"))
+def test_a_program(text, run_dag, local_world, warehouse):
+    dag_ids = re.findall(r'DAG\("(\w+)"', text) + ["timeliness_monitor"] * ("monitor_dag(" in text)
+    if not dag_ids:
+        exec(text, {})
+    local_world.deliver(datetime.now(UTC) - timedelta(minutes=1))
+    local_world.watch({"mode": "time_between", "interval": "1 hour"})
+    for dag_id in dag_ids:
+        assert {ti.state for ti in run_dag(text, dag_id).get_task_instances()} == {"success"}
+
+
+@pytest.mark.parametrize("text", [block for block in blocks("sh") if "airflow timeliness" in block.values[0]])
+def test_commands_and_their_options_exist(text):
+    for line in re.findall(r"^airflow (timeliness .*)", text.replace("\\\n", " "), re.MULTILINE):
+        assert get_parser().parse_args(shlex.split(line, comments=True)).func
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_schema_has_the_keys_and_choices_of_the_code():
+    modes = {mode["properties"]["mode"]["const"]: mode["properties"] for mode in SCHEMA["oneOf"]}
+    assert {name: {*SCHEMA["properties"], *keys} for name, keys in modes.items()} == {
+        name: set(model.model_fields) for name, model in MODES.items()
+    }
+    assert SCHEMA["properties"]["ignore_runs"]["items"]["enum"] == list(RUN_TYPES)
+    assert [modes["learned"][key]["enum"] for key in ("sensitivity", "memory")] == [list(SENSITIVITIES), list(MEMORIES)]
+
+
+@pytest.mark.parametrize("rule", [{"mode": "daily"}, {"time": "06:00"}, {"mode": "monthly", "time": "06:00"}])
+def test_the_schema_refuses_what_the_code_does(rule):
+    assert not jsonschema.Draft202012Validator(SCHEMA).is_valid(rule)
