@@ -23,7 +23,7 @@ _SEPARATORS = ",;\t|"
 # A file of one column has no separator, and its times may well hold a comma.
 _NO_SEPARATOR = "\x1f"
 _LINES_SEARCHED, _LONGEST_LINE = 100, 100_000
-_NO_TIME = {"", "null", "none", "nan", "nat", "na", "n/a", "#n/a", "\\n", "-"}
+_NO_TIME = {"", "null", "none", "nan", "nat", "na", "n/a", "#n/a", "\\n", "-", "total", "grand total", "sum"}
 
 
 class _Header(NamedTuple):

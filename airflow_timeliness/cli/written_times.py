@@ -38,6 +38,9 @@ class BadTime(ValueError):
 
 def read_times(cells: Mapping[int, str], zone: tzinfo | None, date_order: str | None) -> list[datetime]:
     """Takes the cells by their row, and gives their moments in UTC. ``zone`` is for those that have no offset."""
+    if all(len(text) == len("46082") and text.isdecimal() for text in cells.values()):
+        row = next(iter(cells))
+        raise BadTime(row, cells[row], f"is a spreadsheet's date with no time of day, as are all others. {_LIKE_THIS}")
     order = date_order or _only_order(cells)
     written = []
     for row, text in cells.items():
@@ -127,7 +130,7 @@ def _from_number(whole: str, fraction: str) -> datetime:
     if per_second := _UNIX_UNITS.get(len(whole)):
         microseconds = int(whole + fraction.ljust(6, "0")[:6]) // per_second
         return _UNIX_EPOCH + timedelta(microseconds=microseconds)
-    if len(whole) == len("46082") and int(fraction):
+    if len(whole) == len("46082"):
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(f"{whole}.{fraction}") * 86_400))
     if len(whole) == len("20260301060000"):
         with suppress(ValueError):

@@ -30,7 +30,7 @@ def column(*cells):
     [
         f"\ufeffDELIVERED_AT\r\n{B}\r\n{A}\r\n",
         f"rows;Delivered At\r1,5;{A}\r2;{B}",
-        f"delivered_at\trows\n{A}\t1\n{B}\t2\n",
+        f"delivered_at\trows\n{A}\t1\n{B}\t2\nTotal\t3\n",
         f'sep=,\n"Orders, by delivered_at",\n,\nid, "delivered_at" \n\n1, "{A}"\n,\n2,{B},extra\n3,NULL\nTotal\n',
         f'note,delivered_at\n"two\nlines",{A}\nnote,delivered_at\nM\xfcller,{B}\n'.encode("cp1252"),
         f" id | delivered_at\n----+-----\n  1 | {A}\n  2 | {B}\n(2 rows)\n",
@@ -77,6 +77,10 @@ def test_twelve_am_is_midnight(read):
     assert read(column("1/13/2026 12:30 AM", "1/13/2026 12:30 PM")) == [at("12 23:30"), at("13 11:30")]
 
 
+def test_a_spreadsheets_whole_number_among_times_is_midnight(read):
+    assert read(column("46035", "46035.5")) == [at("12 23:00"), at("13 11:00")]
+
+
 def test_one_date_that_can_be_read_only_one_way_settles_the_others(read):
     assert read(column("05/01/2026 07:00", "13/01/2026 18:30")) == [at(A), at(B)]
 
@@ -103,6 +107,7 @@ def test_the_hour_that_daylight_saving_repeats_is_told_apart_by_the_order_of_lin
         (column("2026-01-05 06:00 CST"), "'CST', which is no offset"),
         (column("2026-01-05"), "not a date with a time of day"),
         (column("2026-01-05+01:00"), "not a date with a time of day"),
+        (column("46035", "46036"), "line 2: '46035' .* no time of day"),
         (column("20260105"), "not a Unix time"),
         (column("2026-02-30 06:00Z"), "does not exist"),
         (column("Jan 5 06:00Z"), "not whole"),
