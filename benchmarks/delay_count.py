@@ -1,6 +1,6 @@
 """What a passing delay count costs next to a hand-written query, and whether the worker's memory grows with the table.
 
-python -m benchmarks.delay_count [speed|memory] [--rows N] [--repeats N]
+python -m benchmarks.delay_count [speed|memory] [--engines NAME...] [--rows N] [--repeats N]
 """
 
 import argparse
@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
@@ -21,6 +21,7 @@ from tabulate import tabulate
 
 from tests.support.servers import MariaDB, Postgres
 
+ENGINES = ["postgres", "duckdb", "mariadb"]
 NATIVE_TARGET, TEXT_TARGET, MEMORY_TARGET = 1.15, 1.5, 1.1
 
 
@@ -138,9 +139,9 @@ def seconds_of(action, *arguments):
     return time.perf_counter() - started
 
 
-def speed(rows, repeats):
+def speed(engines, rows, repeats):
     """Both sides open their own connection, and take turns so that other load falls on both."""
-    for conn_id in ("postgres", "duckdb"):
+    for conn_id in [engine for engine in engines if engine != "mariadb"]:
         for case in CASES:
             fill(conn_id, rows, getattr(case, conn_id)[0], case.primary_key)
             turns = [
@@ -161,18 +162,19 @@ def peak_megabytes(*arguments):
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def memory(rows):
+def memory(engines, rows):
     """The peak of a fresh process for each count."""
     paths = [
         ("in the database", "t", "id", False),
         ("streamed", "t", "id", True),
         ("streamed, sorting text", "CAST(t AS CHAR(19))", None, True),
     ]
-    for conn_id in ("postgres", "mariadb", "duckdb_capped"):
+    for engine in engines:
+        conn_id = "duckdb_capped" if engine == "duckdb" else engine
         for title, column, order_by, stream in paths:
             peaks = []
             for size in (rows // 10, rows):
-                fill(conn_id.removesuffix("_capped"), size, column)
+                fill(engine, size, column)
                 with ProcessPoolExecutor(1, get_context("spawn")) as worker:
                     peaks.append(worker.submit(peak_megabytes, conn_id, size, order_by, None, stream).result())
             yield conn_id, title, *(f"{peak:.0f} MB" for peak in peaks), peaks[1] / peaks[0], MEMORY_TARGET
@@ -180,7 +182,10 @@ def memory(rows):
 
 def show(results, headers):
     """Print a table, and say whether every row met its target."""
-    rows = [(*row, "" if row[-2] <= row[-1] else "MISSED") for row in results]
+    rows = []
+    for row in results:
+        print(f"{row[0]}, {row[1]}: {row[2]}, {row[3]}", file=sys.stderr, flush=True)
+        rows.append((*row, "" if row[-2] <= row[-1] else "MISSED"))
     print(tabulate(rows, ["engine", *headers, "ratio", "target", ""], floatfmt=".2f"), end="\n\n", flush=True)
     return not any(row[-1] for row in rows)
 
@@ -190,20 +195,23 @@ def main():
     parser.add_argument("part", nargs="?", choices=["speed", "memory"])
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
     options = parser.parse_args()
     met = True
-    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as servers:
         os.environ |= {"AIRFLOW_HOME": folder, "AIRFLOW__LOGGING__LOGGING_LEVEL": "WARNING"}
-        register_server("postgres", "postgres", postgres)
+        if "postgres" in options.engines:
+            register_server("postgres", "postgres", servers.enter_context(Postgres()))
+        if "mariadb" in options.engines and options.part != "speed":
+            register_server("mariadb", "mysql", servers.enter_context(MariaDB()))
         register("duckdb", conn_type="duckdb", host=f"{folder}/events.duckdb")
         # DuckDB runs inside the worker, and by default takes what memory it likes.
         register("duckdb_capped", conn_type="duckdb", host=f"{folder}/events.duckdb", extra={"memory_limit": "32MB"})
         if options.part != "memory":
-            met &= show(speed(options.rows, options.repeats), ["column", "bare query", "check"])
+            met &= show(speed(options.engines, options.rows, options.repeats), ["column", "bare query", "check"])
         if options.part != "speed":
-            with MariaDB() as mariadb:
-                register_server("mariadb", "mysql", mariadb)
-                met &= show(memory(options.rows), ["path", f"{options.rows // 10:,} rows", f"{options.rows:,} rows"])
+            sizes = [f"{options.rows // 10:,} rows", f"{options.rows:,} rows"]
+            met &= show(memory(options.engines, options.rows), ["path", *sizes])
     return 0 if met else 1
 
 

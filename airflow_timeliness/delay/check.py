@@ -115,7 +115,7 @@ def plain(value: object) -> Plain:
     if value is None or isinstance(value, bool) or (isinstance(value, float) and math.isfinite(value)):
         return value
     # A task's messages to its supervisor hold no whole number of more than 64 bits.
-    if isinstance(value, int | Decimal) and math.isfinite(value) and value == int(value) and abs(value) < 2**63:
+    if isinstance(value, int | Decimal) and math.isfinite(value) and value == int(value) and abs(int(value)) < 2**63:
         return int(value)
     if isinstance(value, datetime):
         return (value if value.utcoffset() is None else value.astimezone(UTC)).isoformat(" ")
