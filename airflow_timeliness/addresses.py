@@ -33,6 +33,13 @@ def source_url(source: str) -> str:
     return f"{overview_url()}source?{urlencode({'name': source})}"
 
 
+def as_seen_from_the_ui(url: str) -> str:
+    """Unless ``base_url`` names the host, ``localhost`` is a guess, which a link inside Airflow can do without."""
+    if "://" in (conf.get("api", "base_url", fallback="") or ""):
+        return url
+    return airflow_path() + url.removeprefix(airflow_url())
+
+
 def api_server_url() -> str:
     """The API server as workers reach it, which is where they find Airflow's own execution API."""
     execution_api = conf.get("core", "execution_api_server_url", fallback="")

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, select
 from airflow_timeliness.ledger import airflow_tables, tables
 from airflow_timeliness.ledger.errors import NotFound
 from airflow_timeliness.ledger.source import OUTAGE_KINDS, locked, source_id
+from airflow_timeliness.ledger.standings import viewed_moment
 from airflow_timeliness.ledger.store import Transaction, batches, reads, writes
 from airflow_timeliness.wire import AlertKind
 
@@ -66,7 +67,7 @@ def list_alerts(
     if before is not None:
         query = query.where(_alert.id < before)
     if as_of is not None:
-        query = query.where(_alert.raised_at <= as_of)
+        query = query.where(_alert.raised_at <= viewed_moment(tx, as_of))
     if is_open is not None:
         query = query.where(still_open(as_of) if is_open else ~still_open(as_of))
     rows = tx.db.execute(query.order_by(_alert.id.desc()).limit(limit).offset(offset)).mappings().all()

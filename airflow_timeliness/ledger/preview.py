@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 from itertools import islice
 from typing import Self
 
@@ -16,7 +17,8 @@ from airflow_timeliness.ledger.store import Transaction, reads
 from airflow_timeliness.ledger.variables import digest
 from airflow_timeliness.schedule.backtest import Backtest, backtest
 from airflow_timeliness.schedule.parsing import parse_rule
-from airflow_timeliness.schedule.terms import Skip
+from airflow_timeliness.schedule.rules import Rule
+from airflow_timeliness.schedule.terms import Arrival, Skip
 from airflow_timeliness.schedule.watch import Watch
 
 DEADLINES_SHOWN = 5
@@ -72,9 +74,9 @@ def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
         watch = source.watch.under(rule, source.history, source.skips, now)
         arrivals, in_force = source.history(rule, BACKTESTED + 1), source.watch.rule
         if len(arrivals) > 1:
-            trial = Trial.of(backtest(arrivals, rule, source.skips))
+            trial = _trial(rule, arrivals, source.skips)
             if in_force.schedule_keys() != rule.schedule_keys():
-                trial_in_force = Trial.of(backtest(arrivals, in_force, source.skips))
+                trial_in_force = _trial(in_force, arrivals, source.skips)
     return Preview(
         rule=rule.in_words(),
         enabled=rule.enabled,
@@ -84,6 +86,17 @@ def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
         backtest=trial,
         backtest_in_force=trial_in_force,
     )
+
+
+def _trial(rule: Rule, arrivals: Sequence[Arrival], skips: Sequence[Skip]) -> Trial:
+    """The editor asks at every pause in typing, mostly about a schedule that it has asked about before."""
+    schedule = {key: value for key, value in rule.as_mapping().items() if key in rule.schedule_keys()}
+    return _remembered_trial(parse_rule(schedule), tuple(arrivals), tuple(skips))
+
+
+@lru_cache(maxsize=32)
+def _remembered_trial(rule: Rule, arrivals: tuple[Arrival, ...], skips: tuple[Skip, ...]) -> Trial:
+    return Trial.of(backtest(arrivals, rule, skips))
 
 
 @reads

@@ -16,5 +16,7 @@ class SourceLink(BaseOperatorLink):
     def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
         from airflow_timeliness import addresses
 
-        source = getattr(operator, "source", None)
-        return addresses.source_url(source.strip()) if isinstance(source, str) else addresses.overview_url()
+        named = getattr(operator, "source", None) or getattr(operator, "sources", None)
+        source = named[0] if isinstance(named, list | tuple) and len(named) == 1 else named
+        url = addresses.source_url(source.strip()) if isinstance(source, str) else addresses.overview_url()
+        return addresses.as_seen_from_the_ui(url)

@@ -43,7 +43,10 @@ class Chart:
         self._source = source
         self._zone = zone
         offsets = [offset for delivery in timeline.deliveries if (offset := _offset(delivery)) is not None]
-        values = [0.0, *offsets, *(margin for _, margin in self._margins())]
+        self.waited = (
+            (source.moment - source.expected_at).total_seconds() if source.overdue and source.expected_at else 0
+        )
+        values = [0.0, self.waited, *offsets, *(margin for _, margin in self._margins())]
         # Linear near the expectation and logarithmic far from it: one outage must not flatten the ordinary days.
         self._unit = max(median(map(abs, offsets)) if offsets else _HOUR, _MINUTE)
         self._low = asinh(min(*values, -self._unit / 2) / self._unit)

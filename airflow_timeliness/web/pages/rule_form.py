@@ -75,7 +75,7 @@ SECTIONS = {
         ),
     ],
     "What counts": [
-        Field("asset", "Asset", "Each event of this Airflow asset is a delivery.", "Name or URI"),
+        Field("asset", "Asset", "By name or URI. Each of its events is a delivery.", "s3://bucket/orders"),
         Field("ignore_runs", "Ignore runs of these types", kind="any_of", choices=_labelled(RUN_TYPES)),
         Field("enabled", "Enabled", "Otherwise deliveries are kept as Not Tracked, and nothing alerts.", "", "switch"),
     ],

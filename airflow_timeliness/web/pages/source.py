@@ -34,7 +34,7 @@ _RANGES: dict[Range, timedelta] = {
     "1y": timedelta(days=365),
     "3y": timedelta(days=1096),
 }
-_DELIVERIES_CHARTED = 28
+_DELIVERIES_CHARTED = 18
 _DELIVERIES_SHOWN = 10
 _ALERTS_SHOWN = 5
 _PAST_SKIPS_SHOWN = 5

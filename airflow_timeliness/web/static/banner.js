@@ -20,17 +20,19 @@ async function read() {
   return response.ok ? answer : { failure: answer.detail };
 }
 
-function openOverview(event) {
+// Opens a link's page in Airflow's frame, which starts at the overview and finds there where to go on to.
+function openInFrame(event) {
   if (event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
+  if (event.currentTarget.search) sessionStorage.setItem("timeliness_next", event.currentTarget.href);
   history.pushState(null, "", OVERVIEW);
   dispatchEvent(new PopStateEvent("popstate"));
 }
 
 function sourceLine(source, now) {
-  const link = h("a", { href: `${ROOT}source?${new URLSearchParams({ name: source.source })}`, style: { fontWeight: 600, textDecoration: "underline" } }, source.source);
-  const state = source.overdue ? ` is overdue for ${since(source.deadline, now)}` : " has an invalid rule";
-  const notes = [source.owner, source.dag_is_paused && "its Dag is paused", source.acknowledged_by && `acknowledged by ${source.acknowledged_by}`];
+  const link = h("a", { href: `${ROOT}source?${new URLSearchParams({ name: source.source })}`, onClick: openInFrame, style: { fontWeight: 600, textDecoration: "underline" } }, source.source);
+  const state = source.overdue ? ` has been overdue for ${since(source.deadline, now)}` : " has an invalid rule";
+  const notes = [source.owner, source.dag_is_paused && "its DAG is paused", source.acknowledged_by && `acknowledged by ${source.acknowledged_by}`];
   return h("li", { key: source.source }, link, state, ...notes.filter(Boolean).map((note) => ` · ${note}`));
 }
 
@@ -65,7 +67,7 @@ function TimelinessBanner() {
     h("div", { style: { flex: "1 1 220px", minWidth: 0, overflowWrap: "anywhere" } },
       h("p", { style: { fontWeight: 600, fontSize: "16px", lineHeight: "22px" } }, headlines.join(" ")),
       h("ul", { style: { marginTop: "4px", lineHeight: 1.6 } }, worst.map((source) => sourceLine(source, moment)))),
-    h("a", { href: OVERVIEW, onClick: openOverview, style: button }, "Open Timeliness"));
+    h("a", { href: OVERVIEW, onClick: openInFrame, style: button }, "Open Timeliness"));
 }
 
 globalThis.TimelinessBanner = globalThis.AirflowPlugin = TimelinessBanner;

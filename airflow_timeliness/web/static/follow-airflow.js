@@ -15,21 +15,26 @@
   }
 
   // The server writes the times, so it has to be told the zone that Airflow keeps in the browser.
-  function followZone() {
+  function followZone({ hasChanged }) {
     const zone = JSON.parse(localStorage.getItem("timezone")) ?? Intl.DateTimeFormat().resolvedOptions().timeZone;
     const cookie = `timeliness_zone=${encodeURIComponent(zone)}`;
     const wasTold = () => document.cookie.split("; ").includes(cookie);
-    if (zone === root.dataset.zone || wasTold()) return;
+    // A cookie that is set but does not reach the server must not reload the page for ever.
+    if (zone === root.dataset.zone || (wasTold() && !hasChanged)) return;
     document.cookie = `${cookie}; path=${root.dataset.root}; max-age=31536000; samesite=lax`;
     if (wasTold() && root.dataset.method === "GET") location.reload();
   }
 
   followTheme();
-  followZone();
+  followZone({ hasChanged: false });
+  // Left by a link in the banner.
+  const next = sessionStorage.getItem("timeliness_next");
+  sessionStorage.removeItem("timeliness_next");
+  if (next && airflow) location.replace(next);
   prefersDark.addEventListener("change", followTheme);
   if (airflow) new MutationObserver(followTheme).observe(airflow, { attributeFilter: ["class"] });
   addEventListener("storage", (event) => {
     if (event.key === "theme") followTheme();
-    if (event.key === "timezone") followZone();
+    if (event.key === "timezone") followZone({ hasChanged: true });
   });
 })();

@@ -16,6 +16,9 @@ export function update(html) {
     for (const details of part.querySelectorAll("details[id]")) {
       fresh.getElementById(details.id)?.toggleAttribute("open", details.open);
     }
+    for (const kept of part.querySelectorAll("[data-kept]")) {
+      fresh.getElementById(kept.id)?.replaceWith(kept.cloneNode(true));
+    }
     if (part.innerHTML === replacement.innerHTML) continue;
     const focused = part.contains(document.activeElement) && identity(document.activeElement);
     part.replaceChildren(...replacement.childNodes);

@@ -30,7 +30,7 @@ if ("refresh" in document.body.dataset) {
   document.addEventListener("visibilitychange", refresh);
 }
 
-// Asked of Airflow's own API, so that the reader learns only what their permissions on that Dag allow.
+// Asked of Airflow's own API, so that the reader learns only what their permissions on that DAG allow.
 async function showLatestRun() {
   const place = document.querySelector("[data-latest-run]");
   if (!place) return;

@@ -1,0 +1,23 @@
+"""The app in this process, with Airflow's simple auth manager and the clock of `local_world`."""
+
+import pytest
+from airflow.api_fastapi.app import create_auth_manager
+from airflow.api_fastapi.auth.managers.simple.user import SimpleAuthManagerUser
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
+
+from airflow_timeliness.web.app import create_app
+
+
+@pytest.fixture(scope="session")
+def app():
+    airflow = FastAPI()
+    airflow.mount("/timeliness", create_app())
+    return airflow
+
+
+@pytest.fixture
+def op(app, local_world):
+    """A client that is logged in as `olga`, who may edit."""
+    token = create_auth_manager().generate_jwt(SimpleAuthManagerUser(username="olga", role="op"))
+    return TestClient(app, base_url="http://testserver/timeliness", headers={"Authorization": f"Bearer {token}"})

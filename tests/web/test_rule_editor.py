@@ -1,0 +1,107 @@
+import json
+
+import pytest
+
+from airflow_timeliness.ledger.rulebook import get_rule
+from airflow_timeliness.schedule.parsing import parse_rule
+from airflow_timeliness.schedule.rules import MODES
+from airflow_timeliness.web.pages.rule_form import FIELDS, MODE_LABELS
+from tests.support.world import DAILY
+from tests.web.reading import fields_of, soup_of, text_of
+
+EDITOR = "/rule?name=orders"
+SHARED = {
+    "timezone": "Europe/Vienna",
+    "enabled": False,
+    "ignore_runs": ["backfill", "manual"],
+    "notify": [],
+    "remind_every": "90 minutes",
+    "owner": 'Ann "A" <ann@example.com>',
+    "tags": ["[x]", "a, b", "007"],
+    "description": "\nFirst line\n\n</textarea> & more",
+    "asset": "s3://bucket/orders?v=1",
+}
+CALENDAR = {"holidays": ["DE-BY", "2026-12-24"], "earliest": "2 days before"}
+
+
+def test_every_mode_and_key_has_a_field():
+    assert MODE_LABELS.keys() == MODES.keys()
+    assert {field.key for field in FIELDS} | {"mode"} == {key for model in MODES.values() for key in model.model_fields}
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"mode": "daily", "time": "06:00:30", **CALENDAR},
+        {"mode": "weekly", "time": "06:00", "weekdays": ["mon", "sun"], "earliest": "16:00"},
+        {"mode": "monthly", "time": "06:00", "days": [1, "last"]},
+        {"mode": "monthly", "time": "06:00", "business_days": [3], "notify": ["default", "finance"]},
+        {"mode": "cron", "cron": "0 6,18 * * 1-5", "ignore_runs": ["manual", "backfill"], **CALENDAR},
+        {"mode": "time_between", "interval": "1 month"},
+        {"mode": "learned", "sensitivity": "very_low", "memory": "long", "holidays": "NYSE"},
+    ],
+)
+def test_saving_the_form_untouched_loses_nothing(op, local_world, rule):
+    local_world.watch(SHARED | rule)
+    soup_of(op.post(EDITOR, data=fields_of(op.get(EDITOR)) | {"action": "save"}))
+    saved, wanted = parse_rule(get_rule(local_world.ledger, "orders").text), parse_rule(SHARED | rule)
+    assert saved == wanted.model_copy(update={"ignore_runs": tuple(sorted(wanted.ignore_runs))})
+
+
+def test_errors_stand_beside_their_fields_and_what_was_typed_stays(op, local_world):
+    local_world.watch(DAILY)
+    answer = op.post(EDITOR, data=fields_of(op.get(EDITOR)) | {"action": "save", "time": "25:00", "timezone": "Vienna"})
+    page = soup_of(answer, 422)
+    assert "not a time of day" in text_of(page.select_one("#time ~ .problem"))
+    assert "Did you mean 'Europe/Vienna'?" in text_of(page.select_one("#timezone ~ .problem"))
+    assert fields_of(answer, 422)["time"] == ["25:00"]
+    assert json.loads(get_rule(local_world.ledger, "orders").text) == DAILY
+
+
+def test_the_second_of_two_editors_is_shown_the_firsts_rule(op, local_world):
+    local_world.watch(DAILY)
+    form = fields_of(op.get(EDITOR)) | {"action": "save"}
+    op.post(EDITOR, data=form | {"time": "07:00"})
+    refused = op.post(EDITOR, data=form | {"time": "08:00"})
+    assert '"time": "07:00"' in text_of(soup_of(refused, 409).select_one(".notice pre"))
+    assert local_world.standing().rule == "Every day by 07:00 UTC"
+    op.post(EDITOR, data=fields_of(refused, 409) | {"action": "save"})
+    assert local_world.standing().rule == "Every day by 08:00 UTC"
+
+
+def test_a_new_source_needs_a_name_that_has_no_rule_yet(op, local_world):
+    local_world.watch(DAILY | {"owner": "Ann"})
+    form = fields_of(op.get("/rule")) | {"action": "save"}
+    assert text_of(soup_of(op.post("/rule", data=form | {"name": " "}), 422).select_one("#name-problem"))
+    assert op.post("/rule", data=form | {"name": "orders"}).status_code == 409
+    assert text_of(soup_of(op.post("/rule", data=form | {"name": " a/b & c "})).h1) == "a/b & c"
+
+
+def test_an_invalid_text_is_shown_with_its_error_and_can_be_mended(op, local_world):
+    local_world.watch("# Ours\nmode: daily\ntiem: 6:00")
+    assert "Did you mean 'time'?" in text_of(soup_of(op.get("/source?name=orders")).select_one("#standing"))
+    editor = op.get(EDITOR)
+    assert "Did you mean 'time'?" in text_of(soup_of(editor).select_one("#other-problems"))
+    form = fields_of(editor)
+    op.post(EDITOR, data=form | {"action": "save", "text": form["text"][0].replace("tiem", "time")})
+    assert get_rule(local_world.ledger, "orders").text == "# Ours\nmode: daily\ntime: 6:00"
+    assert local_world.standing().rule_error is None
+
+
+def test_switching_between_form_and_text_keeps_what_was_entered(op, local_world):
+    local_world.watch(DAILY)
+    as_text = fields_of(op.post(EDITOR, data=fields_of(op.get(EDITOR)) | {"action": "switch_view", "owner": "Ann"}))
+    assert json.loads(as_text["text"][0]) == DAILY | {"owner": "Ann"}
+    assert fields_of(op.post(EDITOR, data=as_text | {"action": "switch_view"}))["owner"] == ["Ann"]
+
+
+def test_a_rule_from_the_environment_is_read_only(op, local_world, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_VAR_TIMELINESS__ORDERS", json.dumps(DAILY))
+    local_world.sweep()
+    editor = op.get(EDITOR)
+    page = soup_of(editor)
+    assert "comes from the environment" in text_of(page.select_one(".notice.info"))
+    assert page.select_one("#editor > fieldset").has_attr("disabled")
+    assert page.select("[value=save]") == []
+    assert "Disable" not in text_of(soup_of(op.get("/source?name=orders")).select_one("#standing"))
+    assert "Change it there" in text_of(soup_of(op.post(EDITOR, data=fields_of(editor) | {"action": "save"}), 400))
