@@ -74,6 +74,8 @@ class Sweep(BaseModel):
 class SweepReport(BaseModel):
     claimed: int
     overdue: int
+    unsent: int
+    """Alerts whose sending has failed, or that have waited for over five minutes."""
     finished: bool
     """If not, time ran out over changed rules or asset events, and the next sweep goes on with them."""
     failures: list[str]

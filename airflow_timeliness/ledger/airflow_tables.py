@@ -14,7 +14,7 @@ from airflow.models.dagrun import DagRun
 from airflow.models.log import Log
 from airflow.models.variable import Variable
 from cryptography.fernet import InvalidToken
-from sqlalchemy import Connection, Table, bindparam, func, select
+from sqlalchemy import Connection, Select, Table, bindparam, func, select
 
 from airflow_timeliness.ledger.store import AnyRow, Transaction, batches
 from airflow_timeliness.schedule.replay import in_utc
@@ -28,10 +28,13 @@ _log = cast(Table, Log.__table__)
 _variable = cast(Table, Variable.__table__)
 
 
+def variables_query(prefix: str) -> Select[str, str | None]:
+    return select(_variable.c.key, _variable.c.val).where(_variable.c.key.startswith(prefix, autoescape=True))
+
+
 def stored_variables(db: Connection, prefix: str) -> dict[str, str]:
     """Key and stored, possibly encrypted, value. MySQL and SQLite also give keys whose prefix differs in case."""
-    query = select(_variable.c.key, _variable.c.val).where(_variable.c.key.startswith(prefix, autoescape=True))
-    return {key: value or "" for key, value in db.execute(query)}
+    return {key: value or "" for key, value in db.execute(variables_query(prefix)).all()}
 
 
 _VARIABLE = select(_variable.c.key, _variable.c.val, _variable.c.is_encrypted).where(

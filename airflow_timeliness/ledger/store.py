@@ -37,6 +37,8 @@ class Ledger:
     retention: timedelta = THREE_YEARS
     secrets_backend: SecretsBackend | None = None
     is_migrated: bool = field(default=False, init=False)
+    rules_in_step: object = field(default=None, init=False)
+    """The checksum with which a sweep last found no rule changed."""
 
 
 @cache

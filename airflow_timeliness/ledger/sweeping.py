@@ -6,11 +6,13 @@ import logging
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import chain
 
 from sqlalchemy import func, select
 from sqlalchemy.exc import OperationalError
 
 from airflow_timeliness.ledger import assets, claiming, outbox, tables, variables
+from airflow_timeliness.ledger.health import health
 from airflow_timeliness.ledger.retention import prune
 from airflow_timeliness.ledger.rulebook import refresh_rule
 from airflow_timeliness.ledger.secrets_backend import NoAnswer
@@ -47,7 +49,13 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
     complete = not progress.left_over and not progress.failures
     overdue = _note_sweep(ledger, request, now, backend_cursor, complete=complete)
     prune(ledger)
-    return SweepReport(claimed=claimed, overdue=overdue, finished=not progress.left_over, failures=progress.failures)
+    return SweepReport(
+        claimed=claimed,
+        overdue=overdue,
+        unsent=health(ledger).unsent_alerts,
+        finished=not progress.left_over,
+        failures=progress.failures,
+    )
 
 
 def _for_each(
@@ -74,13 +82,18 @@ def _for_each(
 
 @reads
 def _changed_in_listing(tx: Transaction) -> list[str]:
+    checksum = variables.checksum(tx)
+    if checksum and checksum == tx.ledger.rules_in_step:
+        return []
     rows = tx.db.execute(select(_source.name, _source.variable_fingerprint)).all()
     seen: dict[str, str | None] = dict(rows)
     listed = variables.fingerprints(tx, seen)
-    changed = {name for name, _ in listed.items() - seen.items()}
-    changed |= {name for name in seen.keys() - listed.keys() if seen[name]}
+    changed = {name for name in chain(seen, listed) if seen.get(name) != listed.get(name)}
     if changed and tx.ledger.secrets_backend:
         changed -= set(tx.db.scalars(select(_source.name).where(_source.variable_origin == Origin.BACKEND.value)))
+    # Taken twice, as what was read in between may be newer than the first.
+    if not changed and checksum == variables.checksum(tx):
+        tx.ledger.rules_in_step = checksum
     return list(changed)
 
 

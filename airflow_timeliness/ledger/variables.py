@@ -8,7 +8,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
-from airflow_timeliness.ledger import airflow_tables
+from sqlalchemy import func, select
+
+from airflow_timeliness.ledger import airflow_tables, tables
 from airflow_timeliness.ledger.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.store import Ledger, Transaction
 from airflow_timeliness.names import VARIABLE_PREFIX, variable_key
@@ -70,14 +72,33 @@ def fingerprints(tx: Transaction, known_sources: Collection[str]) -> dict[str, s
         for key, value in airflow_tables.stored_variables(tx.db, VARIABLE_PREFIX).items()
         if key.startswith(VARIABLE_PREFIX)
     }
-    environment = {
-        key.removeprefix(_ENVIRONMENT_PREFIX): _plain(Origin.ENVIRONMENT, os.environ[key]).fingerprint
-        for key in os.environ
-        if key.startswith(_ENVIRONMENT_PREFIX) and key.isupper()
-    }
+    environment = _in_environment()
     if not environment:
         return listed
     # The environment spells names in capitals. One that fits no known source is taken to be in lower case.
     names = {*known_sources, *listed}
     names |= {name.lower() for name in environment.keys() - {name.upper() for name in names}}
     return listed | {name: environment[name.upper()] for name in names if name.upper() in environment}
+
+
+def _in_environment() -> dict[str, str]:
+    return {
+        key.removeprefix(_ENVIRONMENT_PREFIX): _plain(Origin.ENVIRONMENT, os.environ[key]).fingerprint
+        for key in os.environ
+        if key.startswith(_ENVIRONMENT_PREFIX) and key.isupper()
+    }
+
+
+def checksum(tx: Transaction) -> object | None:
+    """Changes whenever ``fingerprints`` or those that the sources hold do, and costs far less than reading them.
+
+    None on other databases than PostgreSQL.
+    """
+    if tx.db.dialect.name != "postgresql":
+        return None
+    source = tables.source.c
+    held = select(source.name.label("key"), source.variable_fingerprint.label("val"))
+    hashed, sums = func.hashtextextended, []
+    for pairs in (airflow_tables.variables_query(VARIABLE_PREFIX).subquery(), held.subquery()):
+        sums.append(select(func.sum(hashed(func.coalesce(pairs.c.val, ""), hashed(pairs.c.key, 0)))).scalar_subquery())
+    return *tx.db.execute(select(*sums)).one(), _in_environment()

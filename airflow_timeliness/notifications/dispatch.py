@@ -16,7 +16,9 @@ from airflow.sdk import BaseNotifier
 
 from airflow_timeliness.hooks.timeliness import TimelinessHook
 from airflow_timeliness.notifications.default_messages import fill_in
+from airflow_timeliness.notifications.metrics import note_sent
 from airflow_timeliness.notifications.notices import Notice, notices
+from airflow_timeliness.notifications.supervisor_turns import take_turns_with_the_supervisor
 from airflow_timeliness.sdk_internals import runs_in_process, without_secrets
 from airflow_timeliness.wire import Lease, Settle
 
@@ -42,6 +44,7 @@ def dispatch(
         for sender in senders:
             sender.run()
     else:
+        take_turns_with_the_supervisor()
         # Daemon threads, because one that hangs must not keep the task from ending.
         threads = [Thread(target=sender.run, daemon=True) for sender in senders]
         for thread in threads:
@@ -97,6 +100,7 @@ class _Sender:
             log.exception("Could not send to %s, and will try again: %s", self.lease.channel, notice.summary)
             return _shareable(error)
         log.info("Sent to %s: %s", self.lease.channel, notice.summary)
+        note_sent(notice)
         return None
 
     def give_up(self, why: str) -> None:

@@ -173,3 +173,22 @@ def test_validate_finds_bad_rules_and_likely_slips(world):
         ("orders", "ok"),
     ]
     assert all(hint in str(found) for hint in ("mean 'orders'", "mean 'finance'", "no asset 'nothing'"))
+
+
+@pytest.mark.parametrize(("source", "rule"), [("orders", BY_NINE), ("orders", None), ("refunds", BY_NINE)])
+def test_a_change_is_seen_after_sweeps_that_found_none(world, source, rule):
+    world.watch(DAILY)
+    world.sweep()
+    world.sweep()
+    world.watch(rule, source=source)
+    assert world.standing(source=source).deadline == (rule and at("5 09:00"))
+
+
+def test_a_change_that_only_a_delivery_saw_is_taken_back_by_the_next_sweep(world, monkeypatch):
+    world.watch(DAILY)
+    world.sweep()
+    with monkeypatch.context() as briefly:
+        briefly.setenv("AIRFLOW_VAR_TIMELINESS__ORDERS", json.dumps(BY_NINE))
+        assert world.deliver("5 01:00").next_deadline == at("6 09:00")
+    world.sweep()
+    assert world.standing().deadline == at("6 06:00")
