@@ -1,0 +1,70 @@
+"""python -m benchmarks.scale [MEASUREMENT ...] [--keep FOLDER]"""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from tabulate import tabulate
+
+from benchmarks.scale import pages, recordings, start_up, sweeps
+from benchmarks.scale.fleet import loaded_fleets
+from benchmarks.scale.stage import Stage
+
+MEASUREMENTS = {
+    measure.__name__: measure
+    for measure in (
+        sweeps.idle,
+        pages.overview,
+        recordings.stated,
+        recordings.learned,
+        recordings.frequent,
+        sweeps.storm,
+        start_up.imports,
+        start_up.components,
+    )
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=sys.modules[__package__].__doc__)
+    parser.add_argument("measurements", nargs="*", metavar="|".join(MEASUREMENTS), help="all by default")
+    parser.add_argument("--keep", type=Path, help="a new folder for the loaded cluster, to use again within two hours")
+    options = parser.parse_args()
+    if unknown := set(options.measurements) - MEASUREMENTS.keys():
+        parser.error(f"There is no measurement {unknown.pop()!r}.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logging.disable(logging.INFO)
+
+    ratios = []
+    with (
+        tempfile.TemporaryDirectory(prefix="timeliness-bench-") as folder,
+        loaded_fleets(Path(folder), options.keep and options.keep.resolve()) as engines,
+        Stage(Path(folder), engines) as stage,
+    ):
+        for name in options.measurements or MEASUREMENTS:
+            print(f"Measuring {name} (load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores)", flush=True)
+            ratios += MEASUREMENTS[name](stage)
+
+    headers = ["Work", "ms", "Baseline", "ms", "Ratio", "At most", ""]
+    rows = [
+        (
+            r.title,
+            r.seconds * 1000,
+            r.baseline,
+            r.baseline_seconds * 1000,
+            r.value,
+            r.target,
+            "" if r.holds else "MISSED",
+        )
+        for r in ratios
+    ]
+    print(tabulate(rows, headers, tablefmt="github", floatfmt=("", ",.1f", "", ",.1f", ".3f", "g")))
+    return not all(ratio.holds for ratio in ratios)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

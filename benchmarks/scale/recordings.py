@@ -1,0 +1,94 @@
+"""What a delivery costs over HTTP, and the learned prediction's share in it."""
+
+import json
+import random
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+from sqlalchemy import select
+
+from airflow_timeliness import wire
+from airflow_timeliness.addresses import URL_PREFIX
+from airflow_timeliness.ledger import tables
+from airflow_timeliness.schedule.learned import Experience
+from airflow_timeliness.schedule.learned.experience import REMEMBERED_DAYS
+from airflow_timeliness.schedule.parsing import parse_rule
+from airflow_timeliness.schedule.terms import Arrival
+from benchmarks.scale.fleet import FULL, SHORT_HISTORY
+from benchmarks.scale.measuring import Ratio, medians, timed
+
+_ROUNDS, _WARM_UP = 200, 20
+
+
+def _awaited(stage, fleet, *, learned):
+    """Sources whose delivery of today is still to come, in a seeded order."""
+    source, rule = tables.source.c, tables.rule.c
+    query = select(source.name, source.memory, rule.body).join(tables.rule, rule.id == source.rule_id)
+    query = query.where((rule.mode == "learned") == learned)
+    query = query.where(source.last_delivered_at < datetime.now(UTC) - timedelta(hours=12)).order_by(source.id)
+    with stage.engines[fleet].connect() as db:
+        return iter(random.Random(1).sample(db.execute(query).all(), _WARM_UP + _ROUNDS))
+
+
+def _recorder(stage, fleet, *, learned):
+    sources = _awaited(stage, fleet, learned=learned)
+    client = stage.airflow(fleet).client()
+    client.headers["Authorization"] = f"Bearer {stage.task_token(fleet)}"
+    task = wire.TaskTry(dag_id="load", run_id="day_0", task_id="delivered")
+
+    def record():
+        request = wire.Record(source=next(sources).name, rows=1000, task=task).model_dump(mode="json")
+        client.post(f"{URL_PREFIX}{wire.TASK_ROUTES}/record", json=request).raise_for_status()
+
+    return timed(record)
+
+
+def _variable_setter(stage):
+    client, values = stage.airflow(FULL).client("admin"), count()
+    client.post("/api/v2/variables", json={"key": "baseline", "value": ""})
+
+    def set_variable():
+        client.patch(
+            "/api/v2/variables/baseline", json={"key": "baseline", "value": str(next(values))}
+        ).raise_for_status()
+
+    return timed(set_variable)
+
+
+def _predict(rule, stored, at):
+    """All that the model does for one delivery: read its memory, learn, predict, and write its memory."""
+    schedule = rule.schedule()
+    schedule.dump(schedule.deliver(None, schedule.load(stored), Arrival(at), after_break=False).memory)
+
+
+def stated(stage):
+    recorders = [_recorder(stage, fleet, learned=False) for fleet in (FULL, SHORT_HISTORY)]
+    full, short, variable = medians(*recorders, _variable_setter(stage), rounds=_ROUNDS, warm_up=_WARM_UP)
+    yield Ratio("Recording under a stated rule, over HTTP", full, "setting a Variable over HTTP", variable, 2)
+    yield Ratio("That recording, with 10 times the history", full, "109 days of history", short, 1.2)
+
+
+def learned(stage):
+    cases = iter([(parse_rule(row.body), row.memory) for row in _awaited(stage, FULL, learned=True)])
+    predictor = timed(lambda: _predict(*next(cases), datetime.now(UTC)))
+    recorders = [_recorder(stage, fleet, learned=True) for fleet in (FULL, SHORT_HISTORY)]
+    full, short, prediction = medians(*recorders, predictor, rounds=_ROUNDS, warm_up=_WARM_UP)
+    yield Ratio("A learned recording, with 10 times the history", full, "109 days of history", short, 1.2)
+    yield Ratio("One prediction from three years", prediction, "the rest of its request", full - prediction, 1)
+
+
+def frequent(_):
+    rule, dice = parse_rule({"mode": "learned"}), random.Random(1)
+    noon = datetime.now(UTC).replace(hour=12, minute=0)
+
+    def predictor(gap, days):
+        learner, experience = rule.schedule().learner, Experience()
+        for gaps_ago in range(timedelta(days=days) // gap, 0, -1):
+            experience = learner.observe(experience, Arrival(noon - gap * (gaps_ago + dice.uniform(-0.01, 0.01))))
+        stored = json.loads(json.dumps(experience.to_json()))
+        return timed(lambda: _predict(rule, stored, noon))
+
+    # What lies further back than the model remembers would change nothing but the time that it takes to get here.
+    minutely, daily = predictor(timedelta(minutes=1), REMEMBERED_DAYS + 1), predictor(timedelta(days=1), FULL.days)
+    seconds, baseline = medians(minutely, daily, rounds=500)
+    yield Ratio("A prediction for a source that delivers every minute", seconds, "a daily source", baseline, 1)

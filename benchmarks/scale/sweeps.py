@@ -1,0 +1,103 @@
+"""The monitor's work: with nothing to do, and with every source due at once."""
+
+import os
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from unittest import mock
+
+from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
+from airflow.providers.smtp.notifications.smtp import SmtpNotifier
+from sqlalchemy import distinct, func, select, text
+
+from airflow_timeliness import monitor_dag, wire
+from airflow_timeliness.ledger import tables
+from airflow_timeliness.ledger.store import Ledger
+from airflow_timeliness.ledger.sweeping import sweep
+from benchmarks.scale.fleet import FEW_SOURCES, FULL, SHORT_HISTORY, vacuum
+from benchmarks.scale.habits import CHANNELS
+from benchmarks.scale.measuring import Ratio, medians, timed
+from tests.support.channels import MailServer, Webhook
+
+_SWEEP = wire.Sweep(monitor="timeliness_monitor", channels=CHANNELS)
+_MINUTE = 60
+
+
+def _sweeper(engine, claims):
+    ledger = Ledger(engine)
+
+    def sweep_once():
+        report = sweep(ledger, _SWEEP)
+        assert (report.claimed, report.finished, report.failures) == (claims, True, []), report
+
+    return timed(sweep_once)
+
+
+def idle(stage):
+    def read_variables():
+        with stage.engines[FULL].connect() as db:
+            rows = db.execute(text("SELECT key, val FROM variable WHERE key LIKE 'timeliness%'")).all()
+        assert len(rows) == FULL.sources
+
+    full, short, bare = medians(
+        _sweeper(stage.engines[FULL], 0), _sweeper(stage.engines[SHORT_HISTORY], 0), timed(read_variables), rounds=60
+    )
+    yield Ratio("A sweep with nothing due or changed", full, "one query for the Variables", bare, 3)
+    yield Ratio("That sweep, with 10 times the history", full, "109 days of history", short, 1.2)
+
+
+def storm(stage):
+    def all_due(fleet):
+        def sample():
+            with _all_overdue(stage.engines[fleet], fleet):
+                return _sweeper(stage.engines[fleet], fleet.sources)()
+
+        return sample
+
+    many, few = medians(all_due(FULL), all_due(FEW_SOURCES), rounds=9)
+    yield Ratio("A sweep in which all 10,000 fall due", many, "a fleet of 1,000", few, 12)
+    yield Ratio("The monitor's run that claims and sends them", _monitor_run(stage), "its schedule", _MINUTE, 1)
+
+
+def _monitor_run(stage):
+    """The monitor's task, over HTTP, with Slack's and e-mail's own messages."""
+    channels = {
+        "default": SlackWebhookNotifier(slack_webhook_conn_id="slack", text=""),
+        "mail": SmtpNotifier(to="team@example.com"),
+    }
+    [task] = monitor_dag(channels=channels).tasks
+    with MailServer() as mail, Webhook() as slack, _all_overdue(stage.engines[FULL], FULL):
+        connections = {"SMTP_DEFAULT": mail.connection, "SLACK": slack.slack_connection}
+        connections["TIMELINESS_DEFAULT"] = stage.task_connection(FULL)
+        with mock.patch.dict(os.environ, {f"AIRFLOW_CONN_{name}": text for name, text in connections.items()}):
+            seconds = timed(lambda: task.execute({}))()
+        with stage.engines[FULL].connect() as db:
+            assert not db.scalar(select(func.count()).where(tables.message.c.sent_at.is_(None)))
+    digests = FULL.sources // wire.MOST_ALERTS_PER_LEASE
+    assert (len(mail.messages), len(slack.posts)) == (digests, digests)
+    assert sum(int(post["text"].split()[0].replace(",", "")) for post in slack.posts) == FULL.sources
+    return seconds
+
+
+@contextmanager
+def _all_overdue(engine, fleet):
+    """Puts every deadline back, checks afterwards that each was claimed once, and leaves all as it was."""
+    source, alert = tables.source.c, tables.alert.c
+    began = datetime.now(UTC)
+
+    def shift(db, by):
+        moved = {"expected_at": source.expected_at + by, "deadline": source.deadline + by, "missed_at": None}
+        db.execute(tables.source.update().values(moved))
+
+    with engine.begin() as db:
+        shift(db, timedelta(days=-100))
+    vacuum(engine, tables.source)
+    try:
+        yield
+        with engine.connect() as db:
+            counts = select(func.count(), func.count(distinct(alert.source_id))).where(alert.raised_at >= began)
+            assert db.execute(counts).one() == (fleet.sources, fleet.sources)
+    finally:
+        with engine.begin() as db:
+            db.execute(tables.alert.delete().where(alert.raised_at >= began))
+            shift(db, timedelta(days=100))
+        vacuum(engine, tables.source, tables.alert, tables.message)

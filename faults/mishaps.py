@@ -1,0 +1,118 @@
+"""The faults. Each waits until it has really struck, mends what it broke, and says what happened."""
+
+import signal
+import sqlite3
+import time
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from queue import SimpleQueue
+
+from sqlalchemy import func, select
+
+from airflow_timeliness.ledger import tables
+from faults.traffic import INTERVAL
+from tests.support.servers import wait_for
+
+_PATIENCE = 240
+_source, _delivery, _message = tables.source.c, tables.delivery.c, tables.message.c
+
+
+def _count(cluster, *conditions):
+    with cluster.engine.connect() as db:
+        return db.scalar(select(func.count()).where(*conditions))
+
+
+def _until(condition, what):
+    return wait_for(condition, what, timeout=_PATIENCE, pause=1)
+
+
+def let_deadlines_pass(cluster, traffic):
+    time.sleep(INTERVAL.total_seconds() + 30)
+    return f"{_count(cluster, tables.alert.c.kind == 'missed')} missed so far"
+
+
+def kill_a_worker_in_mid_send(cluster, traffic):
+    lost = SimpleQueue()
+
+    def kill_the_sender():
+        cluster.webhook.on_post = lambda: None
+        cluster.kill("worker-timeliness")
+        # The worst case: the channel did not take the message either.
+        lost.put(cluster.webhook.posts.pop())
+
+    cluster.webhook.on_post = kill_the_sender
+    alert_ids = lost.get(timeout=_PATIENCE)["text"].split()
+    cluster.launch("worker-timeliness")
+    return f"it died with a message about {len(alert_ids)} alerts"
+
+
+def kill_an_api_server(cluster, traffic):
+    killed = SimpleQueue()
+
+    def kill(port):
+        cluster.kill(cluster.api_servers[port])
+        killed.put(port)
+
+    cluster.balancer.interceptors.put(kill)
+    port = killed.get(timeout=_PATIENCE)
+    before = len(traffic.receipts)
+    cluster.launch(cluster.api_servers[port])
+    cluster.wait_for_api_server(port)
+    return f"it died between a commit and its answer; {len(traffic.receipts) - before} deliveries until it was back"
+
+
+def restart_postgresql(cluster, traffic):
+    # An immediate shutdown is a crash: the next start recovers from the write-ahead log.
+    cluster.postgres.process.send_signal(signal.SIGQUIT)
+    cluster.postgres.process.wait(60)
+    time.sleep(10)
+    cluster.postgres.start()
+    before = len(traffic.receipts)
+    _until(lambda: len(traffic.receipts) > before + 20, "deliveries after the restart")
+    return "it crashed, and was down for 10 seconds"
+
+
+def stop_the_mail_server(cluster, traffic):
+    cluster.mail.stop()
+    failing = _until(lambda: _count(cluster, _message.channel == "mail", _message.error.is_not(None)), "a failed mail")
+    with cluster.airflow.client() as outsider:
+        status = outsider.get("/timeliness/health").status_code
+    assert status == 503, f"The health check answered {status} while mail could not be sent"
+    cluster.mail.start()
+    return f"{failing} alerts had to wait, and the health check answered 503"
+
+
+def stop_the_scheduler_across_deadlines(cluster, traffic):
+    with traffic.no_rivals:
+        cluster.kill("scheduler")
+        time.sleep(INTERVAL.total_seconds())
+        unclaimed = _count(cluster, _source.deadline < datetime.now(UTC), _source.missed_at.is_(None))
+        assert unclaimed, "No deadline passed while the scheduler was down"
+        restarted = datetime.now(UTC)
+        cluster.launch("scheduler")
+        _until(lambda: _count(cluster, tables.monitor.c.swept_at > restarted), "the monitor's next sweep")
+    return f"it was down for a minute, and left {unclaimed} overdue sources to the next sweep"
+
+
+def prune_old_history(cluster, traffic):
+    long_ago = datetime.now(UTC) - timedelta(days=4 * 365)
+    with cluster.engine.begin() as db:
+        rows = [
+            {"source_id": source_id, "request_digest": f"old {day}", "delivered_at": long_ago + timedelta(days=day)}
+            for source_id in db.scalars(select(_source.id).where(_source.last_delivered_at.is_not(None)))
+            for day in range(300)
+        ]
+        db.execute(tables.delivery.insert().values(recorded_at=long_ago, status="In Time", reason=""), rows)
+    _until(lambda: not _count(cluster, _delivery.recorded_at == long_ago), "old deliveries to be pruned")
+    return f"the sweeps removed {len(rows):,} deliveries that were over three years old"
+
+
+def lock_the_database(cluster, traffic):
+    with closing(sqlite3.connect(cluster.engine.url.database, timeout=60)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        # Longer than the ledger waits, so that the recorders are refused and have to ask again.
+        time.sleep(40)
+    logs = [(cluster.airflow.home / f"{name}.log").read_text() for name in cluster.api_servers.values()]
+    refused = sum(log.count("The metadata database failed") for log in logs)
+    assert refused, "No request found the database locked"
+    return f"for 40 seconds, in which {refused} requests were refused"

@@ -1,0 +1,99 @@
+"""Seeded recorders and rival monitors. They use the tasks' own transport, and note what was acknowledged."""
+
+import json
+import os
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from threading import Event, Lock
+
+from airflow.models.crypto import get_fernet
+from sqlalchemy import text
+
+from airflow_timeliness import wire
+from airflow_timeliness.hooks.http_transport import HttpTransport
+from airflow_timeliness.hooks.timeliness import TimelinessHook
+from airflow_timeliness.names import variable_key
+
+INTERVAL = timedelta(minutes=1)
+CHANNELS = ["default", "mail"]
+_RULE = json.dumps({"mode": "time_between", "interval": "1 minute", "notify": CHANNELS})
+_RECORDERS, _RIVALS = 8, 4
+
+# How many sources there are of each habit, and the range of seconds between their deliveries.
+_HABITS = {
+    "punctual": (24, (10, 20)),
+    "borderline": (40, (59, 61)),
+    "erratic": (40, (30, 110)),
+    "silent": (16, (3600, 3600)),
+    # These have no Variable, so their first delivery creates them.
+    "learned": (8, (10, 20)),
+}
+SOURCES = {f"{habit}_{number}": gaps for habit, (many, gaps) in _HABITS.items() for number in range(many)}
+STATED = {"from_a_task", *(name for name in SOURCES if not name.startswith("learned"))}
+
+
+class Traffic:
+    def __init__(self, cluster, seed):
+        self.cluster, self.seed = cluster, seed
+        self.receipts = {}
+        """By request id."""
+        self.sweeps = []
+        """When each rival sweep that was answered began and ended."""
+        self.no_rivals = Lock()
+        """Hold it to keep the rivals from sweeping."""
+        self._stop = Event()
+
+    @contextmanager
+    def flowing(self):
+        self._set_up()
+        names = list(SOURCES)
+        with ThreadPoolExecutor(_RECORDERS + 1) as threads:
+            jobs = [threads.submit(self._record, names[share::_RECORDERS]) for share in range(_RECORDERS)]
+            jobs.append(threads.submit(self._sweep_in_salvos))
+            try:
+                yield
+            finally:
+                self._stop.set()
+        for job in jobs:
+            job.result()
+
+    def _set_up(self):
+        with self.cluster.engine.connect() as db:
+            stored = db.scalar(text("SELECT password FROM connection WHERE conn_id = 'timeliness_default'"))
+        connection = {"host": self.cluster.airflow.url, "password": get_fernet().decrypt(stored.encode()).decode()}
+        os.environ["AIRFLOW_CONN_TIMELINESS_DEFAULT"] = json.dumps(connection | {"conn_type": "generic"})
+        rules = [{"key": variable_key(name), "value": _RULE} for name in sorted(STATED)]
+        with closing(self.cluster.airflow.client("admin")) as api:
+            api.patch(
+                "/api/v2/variables", json={"actions": [{"action": "create", "entities": rules}]}
+            ).raise_for_status()
+
+    def _record(self, names):
+        send = HttpTransport(patience=300)
+        dice = {name: random.Random(f"{self.seed} {name}") for name in names}
+        next_at = {name: time.monotonic() + dice[name].uniform(0, 15) for name in names}
+        for number in count():
+            name = min(next_at, key=next_at.get)
+            if self._stop.wait(next_at[name] - time.monotonic()):
+                return
+            request = wire.Record(source=name, request_id=f"{name} {number}")
+            self.receipts[request.request_id] = wire.Receipt.model_validate(send("record", request))
+            next_at[name] = time.monotonic() + dice[name].uniform(*SOURCES[name])
+
+    def _sweep_in_salvos(self):
+        """Several at the same instant, so that they contend for the same claims."""
+        hooks = {f"rival_{number}": TimelinessHook() for number in range(_RIVALS)}
+
+        def sweep(monitor):
+            began = datetime.now(UTC)
+            if hooks[monitor].sweep(wire.Sweep(monitor=monitor, channels=CHANNELS)).finished:
+                self.sweeps.append((began, datetime.now(UTC)))
+
+        with ThreadPoolExecutor(_RIVALS) as threads:
+            while not self._stop.wait(2):
+                with self.no_rivals:
+                    list(threads.map(sweep, hooks))
