@@ -24,6 +24,7 @@ Item = TypeVar("Item")
 AnyRow: TypeAlias = "Row[*tuple[Any, ...]]"
 
 THREE_YEARS = timedelta(days=1096)
+_ABANDONED_AFTER = "60s"
 
 
 def _system_clock() -> datetime:
@@ -101,6 +102,9 @@ def _transactional(
             if writing and db.dialect.name == "sqlite":
                 # SQLite has no row locks. Taking its one write lock before reading serves the same end.
                 db.exec_driver_sql("BEGIN IMMEDIATE")
+            if writing and db.dialect.name == "postgresql":
+                # A host that loses power closes no connection. Its locks would hold up every sweep for hours.
+                db.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{_ABANDONED_AFTER}'")
             return verb(Transaction(ledger, db), *args, **kwargs)
 
     return run

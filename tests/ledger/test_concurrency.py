@@ -4,12 +4,18 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from itertools import count
+from threading import Event
+
+import pytest
+from sqlalchemy.exc import DBAPIError
 
 from airflow_timeliness import wire
+from airflow_timeliness.ledger import store
 from airflow_timeliness.ledger.recording import record
+from airflow_timeliness.ledger.source import locked
 from airflow_timeliness.ledger.store import Ledger
 from airflow_timeliness.ledger.sweeping import sweep
-from tests.support.world import DAILY, at
+from tests.support.world import DAILY, World, at
 
 SWEEP = wire.Sweep(monitor="monitor", channels=["default"])
 
@@ -67,3 +73,25 @@ def test_first_deliveries_that_race_make_one_source_and_a_repeated_request_one_r
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda request: record(world.ledger, request), requests))
     assert [len(world.history(f"new_{n}")) for n in range(5)] == [4] * 5
+
+
+@pytest.mark.xdist_group("postgres")
+def test_a_server_that_vanishes_while_it_holds_a_source_does_not_stop_the_sweeps(postgres_engine, monkeypatch):
+    world, holding, back = World(postgres_engine), Event(), Event()
+    watch_many(world, 3)
+
+    @store.writes
+    def vanish(tx):
+        with locked(tx, "source_1"):
+            monkeypatch.undo()
+            holding.set()
+            back.wait(20)
+
+    monkeypatch.setattr(store, "_ABANDONED_AFTER", "500ms")
+    with ThreadPoolExecutor(1) as threads:
+        vanished = threads.submit(vanish, world.ledger)
+        holding.wait(20)
+        assert world.sweep("5 06:01").claimed == 3
+        assert not vanished.done()
+        back.set()
+        assert isinstance(vanished.exception(), DBAPIError)
