@@ -124,6 +124,7 @@ class MariaDB(DatabaseServer):
             program("mariadb-install-db"),
             "--no-defaults",
             f"--datadir={self.folder}/data",
+            f"--tmpdir={self.folder}",
             "--auth-root-authentication-method=normal",
             "--skip-test-db",
         ]
@@ -133,6 +134,7 @@ class MariaDB(DatabaseServer):
             program("mariadbd"),
             "--no-defaults",
             f"--datadir={self.folder}/data",
+            f"--tmpdir={self.folder}",
             f"--socket={self.folder}/socket",
             f"--bind-address={self.host}",
             f"--port={self.port}",
