@@ -24,17 +24,17 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 SCHEMA = json.loads((ROOT / "docs/rule.schema.json").read_text())
 
 
-def blocks(*languages):
+def blocks(language, holding=""):
     return [
         pytest.param(match[2], id=f"{page.name}:{text.count(chr(10), 0, match.start()) + 1}")
         for page in PAGES
         for text in [page.read_text()]
         for match in re.finditer(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-        if match[1] in languages
+        if re.fullmatch(language, match[1]) and re.search(holding, match[2])
     ]
 
 
-@pytest.mark.parametrize("text", blocks("yaml", "json"))
+@pytest.mark.parametrize("text", blocks("yaml|json", holding=r"\bmode\b|rules:"))
 def test_a_rule_or_a_file(text, local_world, tmp_path):
     documents = list(yaml.safe_load_all(text))
     if "timeliness_export" in documents[0]:
@@ -58,17 +58,18 @@ def warehouse(monkeypatch, tmp_path_factory):
 
 
 @pytest.mark.parametrize("text", blocks("python"))
-def test_a_program(text, run_dag, local_world, warehouse):
+def test_a_program(text, run_dag, local_world, warehouse, tmp_path):
+    (tmp_path / "checks").mkdir()
+    (tmp_path / "checks/events.yaml").write_text(blocks("yaml", holding="templateId")[0].values[0])
     dag_ids = re.findall(r'DAG\("(\w+)"', text) + ["timeliness_monitor"] * ("monitor_dag(" in text)
-    if not dag_ids:
-        exec(text, {})
+    assert dag_ids
     local_world.deliver(datetime.now(UTC) - timedelta(minutes=1))
     local_world.watch({"mode": "time_between", "interval": "1 hour"})
     for dag_id in dag_ids:
         assert {ti.state for ti in run_dag(text, dag_id).get_task_instances()} == {"success"}
 
 
-@pytest.mark.parametrize("text", [block for block in blocks("sh") if "airflow timeliness" in block.values[0]])
+@pytest.mark.parametrize("text", blocks("sh", holding="airflow timeliness"))
 def test_commands_and_their_options_exist(text):
     for line in re.findall(r"^airflow (timeliness .*)", text.replace("\\\n", " "), re.MULTILINE):
         assert get_parser().parse_args(shlex.split(line, comments=True)).func

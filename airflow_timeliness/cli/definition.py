@@ -12,6 +12,7 @@ from airflow.cli.cli_config import (
     lazy_load_command,
     positive_int,
 )
+from airflow.utils.cli import suppress_logs_and_warning
 
 _TIMES = "ISO 8601, such as 2026-03-01T07:00+01:00"
 
@@ -34,7 +35,8 @@ PAST_DELIVERIES = (
 
 def _command(function: str, summary: str, *arguments: Arg) -> ActionCommand:
     name = function.rpartition(".")[2].strip("_").replace("_", "-")
-    action = lazy_load_command(f"airflow_timeliness.cli.{function}")
+    # Around the import too: Airflow 3.2 logs to standard output, which would spoil JSON.
+    action = suppress_logs_and_warning(lazy_load_command(f"airflow_timeliness.cli.{function}"))
     return ActionCommand(name=name, help=summary, func=action, args=(*arguments, ARG_OUTPUT, ARG_VERBOSE))
 
 
