@@ -9,14 +9,13 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from threading import Event, Lock
-
-from airflow.models.crypto import get_fernet
-from sqlalchemy import text
+from unittest import mock
 
 from airflow_timeliness import wire
 from airflow_timeliness.hooks.http_transport import HttpTransport
 from airflow_timeliness.hooks.timeliness import TimelinessHook
 from airflow_timeliness.names import variable_key
+from tests.support.task_access import task_connection
 
 INTERVAL = timedelta(minutes=1)
 CHANNELS = ["default", "mail"]
@@ -49,9 +48,10 @@ class Traffic:
 
     @contextmanager
     def flowing(self):
-        self._set_up()
+        self._write_rules()
         names = list(SOURCES)
-        with ThreadPoolExecutor(_RECORDERS + 1) as threads:
+        connection = {"AIRFLOW_CONN_TIMELINESS_DEFAULT": task_connection(self.cluster.airflow, self.cluster.engine)}
+        with mock.patch.dict(os.environ, connection), ThreadPoolExecutor(_RECORDERS + 1) as threads:
             jobs = [threads.submit(self._record, names[share::_RECORDERS]) for share in range(_RECORDERS)]
             jobs.append(threads.submit(self._sweep_in_salvos))
             try:
@@ -61,11 +61,7 @@ class Traffic:
         for job in jobs:
             job.result()
 
-    def _set_up(self):
-        with self.cluster.engine.connect() as db:
-            stored = db.scalar(text("SELECT password FROM connection WHERE conn_id = 'timeliness_default'"))
-        connection = {"host": self.cluster.airflow.url, "password": get_fernet().decrypt(stored.encode()).decode()}
-        os.environ["AIRFLOW_CONN_TIMELINESS_DEFAULT"] = json.dumps(connection | {"conn_type": "generic"})
+    def _write_rules(self):
         rules = [{"key": variable_key(name), "value": _RULE} for name in sorted(STATED)]
         with closing(self.cluster.airflow.client("admin")) as api:
             api.patch(

@@ -37,7 +37,7 @@ def main():
     if unknown := set(options.measurements) - MEASUREMENTS.keys():
         parser.error(f"There is no measurement {unknown.pop()!r}.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    logging.disable(logging.INFO)
+    logging.disable(logging.WARNING)
 
     ratios = []
     with (

@@ -16,6 +16,7 @@ from airflow_timeliness.schedule.parsing import parse_rule
 from airflow_timeliness.schedule.terms import Arrival
 from benchmarks.scale.fleet import FULL, SHORT_HISTORY
 from benchmarks.scale.measuring import Ratio, medians, timed
+from tests.support.task_access import task_token
 
 _ROUNDS, _WARM_UP = 200, 20
 
@@ -33,7 +34,7 @@ def _awaited(stage, fleet, *, learned):
 def _recorder(stage, fleet, *, learned):
     sources = _awaited(stage, fleet, learned=learned)
     client = stage.airflow(fleet).client()
-    client.headers["Authorization"] = f"Bearer {stage.task_token(fleet)}"
+    client.headers["Authorization"] = f"Bearer {task_token(stage.engines[fleet])}"
     task = wire.TaskTry(dag_id="load", run_id="day_0", task_id="delivered")
 
     def record():

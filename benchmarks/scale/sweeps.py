@@ -2,7 +2,7 @@
 
 import os
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from unittest import mock
 
 from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
@@ -17,6 +17,7 @@ from benchmarks.scale.fleet import FEW_SOURCES, FULL, SHORT_HISTORY, vacuum
 from benchmarks.scale.habits import CHANNELS
 from benchmarks.scale.measuring import Ratio, medians, timed
 from tests.support.channels import MailServer, Webhook
+from tests.support.task_access import task_connection
 
 _SWEEP = wire.Sweep(monitor="timeliness_monitor", channels=CHANNELS)
 _MINUTE = 60
@@ -67,7 +68,7 @@ def _monitor_run(stage):
     [task] = monitor_dag(channels=channels).tasks
     with MailServer() as mail, Webhook() as slack, _all_overdue(stage.engines[FULL], FULL):
         connections = {"SMTP_DEFAULT": mail.connection, "SLACK": slack.slack_connection}
-        connections["TIMELINESS_DEFAULT"] = stage.task_connection(FULL)
+        connections["TIMELINESS_DEFAULT"] = task_connection(stage.airflow(FULL), stage.engines[FULL])
         with mock.patch.dict(os.environ, {f"AIRFLOW_CONN_{name}": text for name, text in connections.items()}):
             seconds = timed(lambda: task.execute({}))()
         with stage.engines[FULL].connect() as db:
@@ -84,12 +85,13 @@ def _all_overdue(engine, fleet):
     source, alert = tables.source.c, tables.alert.c
     began = datetime.now(UTC)
 
-    def shift(db, by):
+    def shift(db, days):
+        by = func.make_interval(0, 0, 0, 0, 24 * days)
         moved = {"expected_at": source.expected_at + by, "deadline": source.deadline + by, "missed_at": None}
         db.execute(tables.source.update().values(moved))
 
     with engine.begin() as db:
-        shift(db, timedelta(days=-100))
+        shift(db, -100)
     vacuum(engine, tables.source)
     try:
         yield
@@ -99,5 +101,5 @@ def _all_overdue(engine, fleet):
     finally:
         with engine.begin() as db:
             db.execute(tables.alert.delete().where(alert.raised_at >= began))
-            shift(db, timedelta(days=100))
+            shift(db, 100)
         vacuum(engine, tables.source, tables.alert, tables.message)
