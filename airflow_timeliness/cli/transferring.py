@@ -6,18 +6,15 @@ import shutil
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from rich.console import Console
-from rich.progress import track
-
+from airflow_timeliness.cli.progress import tracked
 from airflow_timeliness.cli.terminal import command, show, tell, user
 from airflow_timeliness.ledger.store import airflow_ledger
 from airflow_timeliness.ledger.transfer import export_file, exporting
-from airflow_timeliness.ledger.transfer.export_file import Place
 from airflow_timeliness.ledger.transfer.importing import import_file
 from airflow_timeliness.schedule.spelling import counted
 
@@ -49,11 +46,7 @@ def import_(args: Namespace) -> None:
     # The file is read more than once, so it must neither be a pipe nor change meanwhile.
     with tempfile.TemporaryFile() as copy, sys.stdin.buffer if args.file == "-" else Path(args.file).open("rb") as file:
         shutil.copyfileobj(file, copy)
-        changes = import_file(airflow_ledger(), copy, by=user(), dry_run=args.dry_run, progress=_with_progress)
+        changes = import_file(airflow_ledger(), copy, by=user(), dry_run=args.dry_run, progress=tracked)
     if changes or args.output in ("json", "yaml"):
         show([vars(change) for change in changes], args)
     tell(f"{counted(len(changes), 'source')} {'would change' if args.dry_run else 'changed'}.")
-
-
-def _with_progress(places: list[Place], doing: str) -> Iterable[Place]:
-    return track(places, doing, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())

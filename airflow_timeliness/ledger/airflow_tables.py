@@ -1,4 +1,4 @@
-"""Every use of Airflow's own tables, which are not a public interface."""
+"""Reads and writes Airflow's own tables, which are not a public interface."""
 
 from __future__ import annotations
 

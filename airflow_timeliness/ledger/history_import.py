@@ -131,10 +131,10 @@ def _find_target(tx: Transaction, name: str) -> _Target:
 
 @reads
 def _stored_deliveries(tx: Transaction, source_id: int) -> list[PastDelivery]:
-    return _deliveries_where(tx, _delivery.source_id == source_id)
+    return deliveries_where(tx, _delivery.source_id == source_id)
 
 
-def _deliveries_where(tx: Transaction, *conditions: ColumnElement[bool]) -> list[PastDelivery]:
+def deliveries_where(tx: Transaction, *conditions: ColumnElement[bool]) -> list[PastDelivery]:
     query = select(_delivery.id, _delivery.imported, _delivery.delivered_at, _delivery.dag_id, _delivery.run_id)
     query = query.add_columns(_delivery.run_type, _delivery.run_scheduled_for, _delivery.next_run_scheduled_for)
     rows = tx.db.execute(query.where(*conditions).order_by(_delivery.delivered_at, _delivery.id))
@@ -246,7 +246,7 @@ def _finish(
         tx.db.execute(tables.delivery.insert(), oldest)
         of_source = _delivery.source_id == source.id
         if (source.watch.rule, source.watch.since, source.skips) == (replayed.rule, target.watch.since, target.skips):
-            for delivery in _deliveries_where(tx, of_source, _delivery.id > newest_id, ~_delivery.imported):
+            for delivery in deliveries_where(tx, of_source, _delivery.id > newest_id, ~_delivery.imported):
                 replayed, _ = replayed.deliver(delivery.arrival, source.skips)
             source.watch = _taking_over(source, replayed)
         else:
@@ -261,13 +261,8 @@ def _finish(
 
 
 def _taking_over(source: Source, replayed: Watch) -> Watch:
-    """As ``Watch.afresh``, which would replay under the lock. An outage stays open if it still is one; none opens."""
+    """As ``Watch.afresh``, which would replay under the lock."""
     live, now = source.watch, source.now
     if live.last_delivered_at == replayed.last_delivered_at:
         replayed = replace(replayed, status=live.status)
-    replayed = replayed.skipping(source.skips)
-    if replayed.due is None or not replayed.is_overdue(now):
-        return replayed
-    if live.is_overdue(now):
-        return replace(replayed, due=live.due)
-    return replace(replayed, due=replayed.schedule.advance(replayed.due, now, replayed.memory)).skipping(source.skips)
+    return live.succeeded_by(replayed.skipping(source.skips), source.skips, now)

@@ -97,7 +97,7 @@ class Watch:
         """After a skip is cancelled: bring back its deadlines that are still ahead and that no delivery has met."""
         if self.due is None or self.is_overdue(now):
             return self
-        due = self._succeeded_by(self._reworked(self.rule, self.since, history, skips), skips, now).due
+        due = self.succeeded_by(self._reworked(self.rule, self.since, history, skips), skips, now).due
         return replace(self, due=due) if due and due.deadline < self.due.deadline else self
 
     def under(self, rule: Rule, history: History, skips: Sequence[Skip], now: datetime) -> Self:
@@ -107,13 +107,13 @@ class Watch:
         if not rule.enabled:
             return replace(self.blank(rule, self.since), status=self.status, last_delivered_at=self.last_delivered_at)
         watch = self._reworked(rule, self.since if self.rule.enabled else now, history, skips)
-        return self._succeeded_by(watch, skips, now)
+        return self.succeeded_by(watch, skips, now)
 
     def afresh(self, history: History, skips: Sequence[Skip], now: datetime) -> Self:
-        """Work everything out from the history, as for a new source or after an import. That opens no outage."""
+        """Work everything out from the history, as for a new source. That opens no outage."""
         if not self.rule.enabled:
             return self
-        return self._succeeded_by(self._replayed(self.rule, self.since, history, skips), skips, now)
+        return self.succeeded_by(self._replayed(self.rule, self.since, history, skips), skips, now)
 
     def upcoming(self, skips: Sequence[Skip] = ()) -> Iterator[Due]:
         """The pending deadline and those that follow it, without end."""
@@ -123,7 +123,8 @@ class Watch:
             following = watch.schedule.advance(watch.due, watch.due.expected_at, watch.memory)
             watch = replace(watch, due=following).skipping(skips)
 
-    def _succeeded_by(self, watch: Self, skips: Sequence[Skip], now: datetime) -> Self:
+    def succeeded_by(self, watch: Self, skips: Sequence[Skip], now: datetime) -> Self:
+        """Let another watch take over. An outage stays open if it still is one, and none opens."""
         if self.is_overdue(now) and watch.is_overdue(now):
             return replace(watch, due=self.due)
         return watch._not_due_before(now).skipping(skips)

@@ -6,6 +6,8 @@ import yaml
 
 from airflow_timeliness.ledger.alerts import acknowledge
 from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.history_import import import_history
+from airflow_timeliness.ledger.past_deliveries import PastDelivery
 from airflow_timeliness.ledger.rulebook import get_rule
 from airflow_timeliness.ledger.skips import cancel_skip, list_skips, skip_source
 from airflow_timeliness.ledger.standings import list_standings
@@ -131,6 +133,17 @@ def test_history_joins_a_source_that_has_gone_on_since(local_world):
     take_in(other, text)
     assert (len(other.history("learned")), other.standing(source="learned").expected_at) == (6, at("13 05:00"))
     assert other.standing("12 07:00", "learned", as_of="12 05:30") == as_it_stood
+
+
+def test_history_that_was_also_imported_from_a_file_is_there_once(local_world):
+    live_a_little(local_world)
+    text = export(local_world, history=True)
+    other = elsewhere(local_world, "10 06:02")
+    import_history(other.ledger, "learned", [PastDelivery(at(f"{day} 05:00:20")) for day in (7, 8)], by="ada")
+    take_in(other, text)
+    assert [row.delivered_at.day for row in other.history("learned")] == [5, 6, 7, 8, 9]
+    for day in range(5, 10):
+        assert [one.source for one in list_standings(other.ledger, as_of=at(f"{day} 12:00"))].count("learned") == 1
 
 
 def test_a_history_longer_than_a_page_is_exported_whole(local_world, monkeypatch):

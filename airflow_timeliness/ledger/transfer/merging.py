@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Table, select
+from sqlalchemy import Table, func, select
 
 from airflow_timeliness.ledger import tables
 from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.history_import import deliveries_where
+from airflow_timeliness.ledger.past_deliveries import PastDelivery, not_yet_stored
 from airflow_timeliness.ledger.source import OUTAGE_KINDS, Source, past_standing_row, rule_columns, stored_watch
 from airflow_timeliness.ledger.store import batches
 from airflow_timeliness.ledger.transfer import entries
@@ -18,6 +21,7 @@ from airflow_timeliness.schedule.parsing import parse_rule
 from airflow_timeliness.schedule.rules import Rule
 
 _BATCH = 500
+_RECORDER_LAG = timedelta(hours=1)
 
 
 class HistoryMerge:
@@ -25,7 +29,12 @@ class HistoryMerge:
         self._source = source
         self._db = source.tx.db
         # What an as-of view has shown of the time since then must stay as it is.
-        self._watched_from: datetime = source.columns["first_seen_at"]
+        past = tables.past_standing.c
+        oldest = select(past.valid_from).where(past.source_id == source.id).order_by(past.valid_until).limit(1)
+        first_seen_at: datetime = source.columns["first_seen_at"]
+        self._watched_from: datetime = min(self._db.scalar(oldest) or first_seen_at, first_seen_at)
+        # A history that was imported here from a task or a file tells of the same deliveries under other identities.
+        self._last_stored_id = self._db.scalar(select(func.max(tables.delivery.c.id))) or 0
         self._rules: dict[int, entries.RuleVersion] = {}
         self._rule_ids: dict[int, int] = {}
         self._present: entries.PresentStanding | None = None
@@ -70,14 +79,28 @@ class HistoryMerge:
         self._deliveries[delivery.request_digest] = row
 
     def _flush(self) -> None:
-        digest = tables.delivery.c.request_digest
-        if self._deliveries:
-            known = select(digest).where(tables.delivery.c.source_id == self._source.id, digest.in_(self._deliveries))
-            for repeated in self._db.scalars(known).all():
-                del self._deliveries[repeated]
-        self._insert(tables.delivery, list(self._deliveries.values()), entries.Delivery)
+        self._insert(tables.delivery, self._new_deliveries(), entries.Delivery)
         self._insert(tables.past_standing, self._standings, entries.PastStanding)
         self._deliveries, self._standings = {}, []
+
+    def _new_deliveries(self) -> list[dict[str, Any]]:
+        delivery = tables.delivery.c
+        of_source = delivery.source_id == self._source.id
+        in_batch = delivery.request_digest.in_(self._deliveries)
+        known = set(self._db.scalars(select(delivery.request_digest).where(of_source, in_batch)))
+        offered = [
+            PastDelivery(row["delivered_at"], dag_id=row["dag_id"], run_id=row["run_id"], request_digest=digest)
+            for digest, row in self._deliveries.items()
+            if digest not in known
+        ]
+        if not offered:
+            return []
+        offered.sort(key=attrgetter("at"))
+        near = delivery.delivered_at.between(offered[0].at - _RECORDER_LAG, offered[-1].at + _RECORDER_LAG)
+        imported = deliveries_where(
+            self._source.tx, of_source, near, delivery.imported, ~in_batch, delivery.id <= self._last_stored_id
+        )
+        return [self._deliveries[str(new.request_digest)] for new in not_yet_stored(offered, imported)]
 
     def _insert(self, table: Table, rows: list[dict[str, Any]], kind: type) -> None:
         if rows:
