@@ -136,13 +136,15 @@ def test_the_overview_keeps_itself_current_and_says_when_it_cannot(site, story, 
 
 
 @on_one_site
-def test_a_skip_takes_only_the_keyboard_and_every_view_fits_a_phone(site, story, visitor):
-    page = visitor("op", viewport={"width": 360, "height": 700})
+def test_a_skip_takes_only_the_keyboard_and_every_view_fits_its_window(site, story, visitor):
+    page = visitor("op")
     for path in ("report", "alerts", "rule?name=orders", "skip?name=orders", "source?name=orders", ""):
         page.goto(f"{site.url}/timeliness/{path}")
         expect(page.locator("html")).to_have_attribute("data-zone", "UTC")
         page.wait_for_load_state()
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        for width in (1330, 1030, 360):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, path
     for _ in range(40):
         page.keyboard.press("Tab")
         if page.evaluate("document.activeElement.ariaLabel") == "Skip orders":

@@ -2,7 +2,7 @@
 import { update } from "./live.js";
 
 const REFRESH_SECONDS = 15;
-const { root, airflowRoot } = document.documentElement.dataset;
+const { root, airflowRoot, zone } = document.documentElement.dataset;
 
 // The confirmation of a change should not come back with a reload or a shared link.
 const address = new URL(location.href);
@@ -42,7 +42,9 @@ async function showLatestRun() {
   link.href = `${airflowRoot}/${dag}/runs/${encodeURIComponent(run.dag_run_id)}`;
   link.dataset.airflow = "";
   link.textContent = "Its latest run";
-  place.replaceChildren(link, ` ${{ success: "succeeded", failed: "failed" }[run.state] ?? `is ${run.state}`}.`);
+  const style = { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit", timeZone: zone || "UTC", timeZoneName: "short" };
+  const ended = run.end_date ? ` on ${new Date(run.end_date).toLocaleString("en-GB", style)}` : "";
+  place.replaceChildren(link, ` ${{ success: "succeeded", failed: "failed" }[run.state] ?? `is ${run.state}`}${ended}.`);
 }
 showLatestRun();
 
