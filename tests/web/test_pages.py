@@ -43,6 +43,12 @@ def test_users_text_stays_text_on_every_page(op, local_world):
     assert soup_of(op.get(f"http://testserver{link}")).h1.get_text() == HOSTILE
 
 
+def test_a_check_that_passed_with_gaps_does_not_deny_them(op, local_world):
+    local_world.deliver(checks=[CHECK | {"status": "pass", "count": 3, "largest_gaps": []}])
+    check = text_of(soup_of(op.get("/source?name=orders")).select_one(".check"))
+    assert ("3 gaps over" in check, "No gap" in check) == (True, False)
+
+
 def test_a_tasks_link_opens_its_sources_page(op, local_world):
     local_world.deliver(source=HOSTILE)
     task = RecordDeliveryOperator(task_id="delivered", source=HOSTILE)
