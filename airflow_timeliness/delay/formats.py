@@ -10,7 +10,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Integral
 
@@ -21,6 +21,7 @@ from airflow_timeliness.delay.patterns import MONTHS, OFFSET_HOURS, WEEKDAYS, sp
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WALL_EPOCH = EPOCH.replace(tzinfo=None)
 NUMBERS_NEED_A_FORMAT = "numbers need a field format: epoch_seconds, epoch_millis or a pattern such as yyyyMMdd"
+_PRESENT_ERA = range(946_684_800 * SECOND, 4_102_444_800 * SECOND)  # The years 2000 to 2099.
 _MONTH_NUMBERS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}
 
 Number = int | float | Decimal
@@ -79,6 +80,16 @@ class Epoch(TimeFormat):
         self.lowest = -62_135_596_800 * SECOND // unit
         self.highest = 253_402_300_799 * SECOND // unit
 
+    def reject_larger_unit(self, column: str, earliest: int, latest: int) -> None:
+        """Seconds taken for milliseconds shrink every gap, so the check would always pass."""
+        for other in _NAMED.values():
+            factor = other.unit // self.unit
+            if factor > 1 and earliest * factor in _PRESENT_ERA and latest * factor in _PRESENT_ERA:
+                raise CheckError(
+                    f"read as {self.name}, every time in column {column!r} is early in 1970; "
+                    f"use {other.name}, in which they start on {EPOCH + earliest * factor * MICROSECOND:%Y-%m-%d}"
+                )
+
     def _from_text(self, text: str) -> int:
         if not re.fullmatch(r"-?[0-9]{1,18}(\.[0-9]{1,18})?", text):
             raise ValueError(text)
@@ -115,6 +126,15 @@ class Iso(TimeFormat):
         return "give a field format such as 'dd/MM/yyyy HH:mm:ss', or leave these rows out with a filter"
 
 
+class Native(Iso):
+    """The engine's own dates and timestamps, which only come as text when they are such as ``infinity``."""
+
+    name = "the calendar"
+
+    def _advice(self, misfits: list[object]) -> str:
+        return "leave these rows out with a filter"
+
+
 class Pattern(TimeFormat):
     def __init__(self, pattern: str) -> None:
         self.name = repr(pattern)
@@ -123,6 +143,13 @@ class Pattern(TimeFormat):
             "".join(f"(?P<{piece.field}>{piece.regex})" if piece.field else piece.regex for piece in self.pieces),
             re.ASCII,
         )
+        self._has_date = any(piece.field == "year" for piece in self.pieces)
+
+    def micros(self, value: object) -> int:
+        # A TIME column, which MySQL's drivers give as a length of time.
+        if isinstance(value, time | timedelta) and not self._has_date:
+            value = datetime.combine(EPOCH, value) if isinstance(value, time) else EPOCH + value
+        return super().micros(value)
 
     def _from_text(self, text: str) -> int:
         if not (match := self._regex.fullmatch(text)):
@@ -148,10 +175,10 @@ class Pattern(TimeFormat):
     def _from_number(self, number: Number) -> int:
         if number != int(number):
             raise ValueError(number)
-        digits = str(int(number))
-        # As a number, 01022026 has lost its zero.
-        if self.pieces[0].width == 2 and len(digits) + 1 == sum(piece.width or 0 for piece in self.pieces):
-            digits = f"0{digits}"
+        digits, width = str(int(number)), sum(piece.width or 0 for piece in self.pieces)
+        # As numbers, the date 01022026 and the time 000500 have lost their zeros.
+        if self.pieces[0].width == 2 and (len(digits) + 1 == width or not self._has_date):
+            digits = digits.zfill(width)
         return self._from_text(digits)
 
 
@@ -164,6 +191,7 @@ def offset_minutes(offset: str) -> int:
 
 
 ISO = Iso()
+NATIVE = Native()
 _NAMED = {
     "epoch_seconds": Epoch("epoch_seconds", SECOND),
     "epoch_millis": Epoch("epoch_millis", 1000),

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from airflow_timeliness.delay.check import Gap, Totals
 from airflow_timeliness.delay.dialects.base import Dialect
+from airflow_timeliness.delay.formats import Epoch
 from airflow_timeliness.delay.query import Query
 from airflow_timeliness.delay.readings import quick_reading, thorough_reading
 from airflow_timeliness.delay.target import Moment, Target
@@ -61,7 +62,7 @@ def count_in_database(target: Target) -> DatabaseCount | None:
 def _count(query: Query) -> DatabaseCount | None:
     target, session, sql = query.target, query.dialect.session, [query.totals()]
     try:
-        rows, read, gaps, *ordered = map(int, session.rows(sql[0])[0])
+        rows, read, gaps, *others = map(int, session.rows(sql[0])[0])
     except Exception as error:
         if not query.dialect.is_bad_value(error):
             raise
@@ -77,7 +78,9 @@ def _count(query: Query) -> DatabaseCount | None:
     # Ordered by time alone, the NULLs were all at one end. Otherwise one may have stood in a gap.
     if timed < rows and target.order_keys:
         return _count(replace(query, skips_nulls=True))
-    for column, values in zip(target.order_keys.values(), ordered, strict=True):
-        if values < timed:
+    for column in target.order_keys.values():
+        if others.pop(0) < timed:
             raise target.null_order_error(column)
+    if isinstance(target.time_format, Epoch):
+        target.time_format.reject_larger_unit(target.time.name, *others)
     return DatabaseCount(query, Totals(count=gaps, rows=timed + nulls, null_times=nulls), sql)

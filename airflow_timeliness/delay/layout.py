@@ -84,10 +84,11 @@ class Layout:
     def is_iso_with_t(self) -> bool:
         return bool(re.fullmatch(r"yyyy-MM-ddTHH:mm:ss(\.S+)?", "".join(piece.letters for piece in self.pieces)))
 
-    def wall_parts(self, text: str) -> list[str]:
-        """SQL for the parts that, joined, spell the time as ``yyyy-MM-dd HH:mm:ss`` and its fraction."""
+    @property
+    def parts(self) -> list[range | str]:
+        """Cuts from the text and characters of our own that, joined, spell ``yyyy-MM-dd HH:mm:ss`` and a fraction."""
         places = self._places()
-        parts: list[range | str] = []  # A cut from the text, or characters of our own.
+        parts: list[range | str] = []
         for before, name, missing in [*_ISO_FIELDS, *([(".", "fraction", "")] if self.fraction_width else [])]:
             place, last = places.get(name), parts[-1] if parts else None
             if not place:
@@ -99,11 +100,7 @@ class Layout:
             else:
                 lead = "20" if name == "year" and len(place) == 2 else before
                 parts += [lead, place] if lead else [place]
-        if parts == [range(1, self.width + 1)] and not self.offset:
-            return [text]
-        return [
-            f"'{part}'" if isinstance(part, str) else f"SUBSTR({text}, {part.start}, {len(part)})" for part in parts
-        ]
+        return parts
 
     def offset_text(self, text: str) -> str:
         return f"SUBSTR({text}, {self.width + 1})"
@@ -113,6 +110,11 @@ class Layout:
         for piece in self.pieces:
             places[piece.field] = range(start, start := start + (piece.width or 0))
         return places
+
+
+def cut(text: str, part: range | str) -> str:
+    """SQL for one of a layout's parts."""
+    return f"'{part}'" if isinstance(part, str) else f"SUBSTR({text}, {part.start}, {len(part)})"
 
 
 def _shifted(offset: str, hours: int) -> str:

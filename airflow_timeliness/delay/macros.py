@@ -28,6 +28,9 @@ _SHIFTED = re.compile(rf"({_LAYOUT})((?:{_OFFSET})*)", re.IGNORECASE)
 _ADD_MONTHS = re.compile(rf"add_months\(({_LAYOUT}),([-+]?[0-9]{{1,4}}(?:\*[0-9]{{1,4}})?)\)", re.IGNORECASE)
 # JSON paths look alike ('$[0]', '$[*]', '$[last]'), and are left alone.
 _PLACEHOLDER = re.compile(r"\$\[ *(?!last\b)([A-Za-z][^\]$]*)\]|\$\{ *([A-Za-z][^}$]*)\}")
+_MISTYPED = re.compile(r"\$[\[{(]? *(?:yy|hh(?:12|24)|add_months|bizdate|cyctime)[^'\s]*", re.IGNORECASE)
+# Here, Java's HH would be the 12-hour clock and its mm the month.
+_JAVA_TIME = re.compile(r"HH(?!12|24)|(?i:hh(?:12|24)?:?mm)")
 
 
 def expand_dates(sql: str, scheduled: datetime) -> str:
@@ -36,17 +39,23 @@ def expand_dates(sql: str, scheduled: datetime) -> str:
     scheduled = datetime.combine(scheduled.date(), scheduled.timetz()).replace(fold=scheduled.fold)
 
     def expand(placeholder: re.Match[str]) -> str:
+        if _JAVA_TIME.search(placeholder[0]):
+            raise CheckError(f"{brief(placeholder[0])} needs hh24 for the hour and mi for the minute")
         try:
             if placeholder[1]:
                 return _from_run_time(_compact(placeholder[1]), scheduled)
             return _from_business_date(_compact(placeholder[2]), scheduled - timedelta(days=1))
         except (ValueError, OverflowError):
-            raise CheckError(
-                f"{brief(placeholder[0])} is not a date placeholder such as $[yyyymmdd-1], $[hh24-1/24] "
-                "or ${yyyymmdd}"
-            ) from None
+            raise _unknown(placeholder[0]) from None
 
-    return _PLACEHOLDER.sub(expand, sql)
+    expanded = _PLACEHOLDER.sub(expand, sql)
+    if mistyped := _MISTYPED.search(expanded):
+        raise _unknown(mistyped[0])
+    return expanded
+
+
+def _unknown(text: str) -> CheckError:
+    return CheckError(f"{brief(text)} is not a date placeholder such as $[yyyymmdd-1], $[hh24-1/24] or ${{yyyymmdd}}")
 
 
 def _compact(body: str) -> str:

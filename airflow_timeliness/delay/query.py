@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from airflow_timeliness.delay.check import LARGEST_GAPS
 from airflow_timeliness.delay.dialects.base import Dialect, Kind, Reading
+from airflow_timeliness.delay.formats import Epoch
 from airflow_timeliness.delay.target import Target
 
 _SUSPECTS = 200
@@ -19,20 +20,27 @@ class Query:
     reading: Reading
     skips_nulls: bool
     """Leave out the rows without a time, which then take a query of their own to count."""
-    has_ties: bool = True
+    has_ties: bool
 
     def totals(self) -> str:
-        """One row: the rows, those whose time was read, the gaps, and the values of each order column."""
+        """One row: the rows, those whose time was read, the gaps, and the values of each order column.
+
+        For numbers since 1970, the earliest and the latest follow.
+        """
         counts = {
             "all_rows": "COUNT(*)",
             "read_rows": self.dialect.count_read(self.reading),
             "gaps": self.dialect.count_if(self._is_gap),
         }
         counts |= {f"{key}_rows": f"COUNT({key})" for key in self.target.order_keys}
+        if isinstance(self.target.time_format, Epoch):
+            counts |= {"earliest": "COALESCE(MIN(moment), 0)", "latest": "COALESCE(MAX(moment), 0)"}
         return _with(self._paired(with_stored=False), f"{_select(counts)}\nFROM tl_paired")
 
     def null_times(self) -> str:
-        return f"SELECT COUNT(*) AS null_times\n{self.target.table.rows(f'{self.target.time.sql} IS NULL')}"
+        # In MySQL, IS NULL also finds the date 0000-00-00 in a NOT NULL column.
+        time = self.target.time.sql
+        return f"SELECT COUNT(*) - COUNT({time}) AS null_times\n{self.target.table.rows(f'{time} IS NULL')}"
 
     def largest_gaps(self) -> str:
         """The microseconds and stored value of the time before and the time after, and then the keys."""

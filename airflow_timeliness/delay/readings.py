@@ -5,7 +5,7 @@ from __future__ import annotations
 from airflow_timeliness.delay.dialects.base import Dialect, Reading
 from airflow_timeliness.delay.formats import Epoch, Pattern
 from airflow_timeliness.delay.interval import SECOND
-from airflow_timeliness.delay.layout import Layout
+from airflow_timeliness.delay.layout import Layout, cut
 from airflow_timeliness.delay.patterns import OFFSET_HOURS
 from airflow_timeliness.delay.target import Target
 
@@ -28,7 +28,7 @@ def thorough_reading(target: Target, dialect: Dialect) -> Reading | None:
     if isinstance(time_format, Pattern):
         if not (layout := Layout.of(time_format.pieces)):
             return None
-        parts = layout.wall_parts(text) + ([layout.offset_text(text)] if layout.offset else [])
+        parts = [cut(text, part) for part in layout.parts] + ([layout.offset_text(text)] if layout.offset else [])
         text = f"CASE WHEN {dialect.matches(text, layout.regex)} THEN {dialect.concat(parts)} END"
     return _iso_reading(text, dialect)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Any, Self, TypeVar
 
@@ -114,15 +114,13 @@ def _parse_assertion(value: object) -> _Assertion:
     return _validated(_Assertion, {**arguments, "condition": call[3].strip() or None})
 
 
-def _check_template(value: object) -> str:
+def _check_template(value: object) -> None:
     if _text(value).lower() != TEMPLATE_ID.lower():
         raise CheckError(f"the template {brief(value)} is not supported, only {TEMPLATE_ID}")
-    return TEMPLATE_ID
 
 
 class _Rule(_Section):
-    # The metric comes first, so that a rule of another one is told so before anything else.
-    template_id: Annotated[str | None, PlainValidator(_check_template)] = None
+    template_id: _Text = ""
     assertion: Annotated[_Assertion | None, PlainValidator(_parse_assertion)] = None
     name: _Title = ""
     fields: _Names = ()
@@ -139,9 +137,9 @@ class _Rule(_Section):
     compute_resource: Any = None
     collect_failed_rows: Any = None
 
-    @model_validator(mode="wrap")
+    @model_validator(mode="before")
     @classmethod
-    def _name_the_metric_first(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+    def _name_the_metric_first(cls, given: object) -> object:
         """Another metric has other keys, and calling one of those unknown would miss the point."""
         forms = {_loose(key): value for key, value in given.items()} if isinstance(given, Mapping) else {}
         if "templateid" in forms and "assertion" in forms:
@@ -152,7 +150,7 @@ class _Rule(_Section):
                     parse(forms[key.lower()])
             except CheckError as error:
                 raise CheckError(f"{key}: {error}") from None
-        return validate(given)
+        return given
 
     @model_validator(mode="after")
     def _check_form(self) -> Self:

@@ -25,6 +25,7 @@ class StreamedCount:
         self._keys = slice(2, 2 + len(target.keys))
         self._rows = self._null_times = self._count = 0
         self._largest: list[tuple[TimedRow, TimedRow]] = []
+        self._extremes: list[int] = []
         self.sql = [self._plan()]
 
         with closing(target.engine.session.chunks(self.sql[0])) as chunks:
@@ -33,6 +34,8 @@ class StreamedCount:
                 runs = groupby(rows, lambda timed: timed[1][self._run])
                 rows = (timed for _, run in runs for timed in in_time_order(run, session.CHUNK_ROWS))
             self._measure(rows)
+        if self._extremes and isinstance(target.time_format, Epoch):
+            target.time_format.reject_larger_unit(target.time.name, *self._extremes)
         self.totals = Totals(self._count, self._rows, self._null_times)
 
     def largest_gaps(self) -> list[Gap]:
@@ -94,7 +97,10 @@ class StreamedCount:
         carried: list[TimedRow] = []
         while fresh := list(islice(rows, session.CHUNK_ROWS)):
             chunk, carried = carried + fresh, fresh[-1:]
-            lengths = pd.Series(map(itemgetter(0), chunk), dtype="Int64").diff()
+            times = pd.Series(map(itemgetter(0), chunk), dtype="Int64")
+            seen = [int(times.min()), int(times.max()), *self._extremes]
+            self._extremes = [min(seen), max(seen)]
+            lengths = times.diff()
             is_gap = lengths.gt(self._target.check.max_micros).fillna(False)
             if self._target.partition:
                 partitions = pd.Series([tuple(row[self._partition]) for _, row in chunk], dtype=object)

@@ -9,7 +9,7 @@ from typing import Any
 from airflow_timeliness.delay.check import Check, Gap, plain
 from airflow_timeliness.delay.dialects.base import Engine, Kind
 from airflow_timeliness.delay.errors import CheckError
-from airflow_timeliness.delay.formats import EPOCH, ISO, NUMBERS_NEED_A_FORMAT, Epoch, TimeFormat
+from airflow_timeliness.delay.formats import EPOCH, ISO, NATIVE, NUMBERS_NEED_A_FORMAT, Epoch, TimeFormat
 from airflow_timeliness.delay.interval import MICROSECOND
 from airflow_timeliness.delay.names import Column, Table
 
@@ -27,12 +27,14 @@ class Target:
         self.table = Table(engine.session, check.table, check.filters)
         self.time = self.table.column(check.time_field)
         self.partition = self._columns(check.partition_by)
+        if self.time in self.partition:
+            raise CheckError(f"partitioned by its time field {self.time.name!r}, the check could never find a gap")
         self.order = self._columns(check.order_by) or [self.time]
         self.kind = engine.kind_of(self.table, self.time)
         if self.kind.is_number and check.time_format is ISO:
             raise CheckError(f"column {self.time.name!r} holds numbers; {NUMBERS_NEED_A_FORMAT}")
         # A rule written for text keeps working when the column becomes a real timestamp.
-        self.time_format: TimeFormat = ISO if self.kind.is_time else check.time_format
+        self.time_format: TimeFormat = NATIVE if self.kind.is_time else check.time_format
 
         self.partition_keys = {f"part_{n}": column for n, column in enumerate(self.partition, 1)}
         self.order_keys = {f"order_{n}": column for n, column in enumerate(self.order, 1) if column != self.time}

@@ -103,6 +103,7 @@ def test_every_way_of_counting_agrees(database, storage, monkeypatch):
         (None, "2024-02-29T23:50:50.500+01:00"),
         (None, "2024-02-29T23:50:50.500000"),
         ("yyyy-MM-dd'T'HH:mm:ssXXX", "2024-02-29T23:50:50Z"),
+        ("dd/MM/yyyy HH:mm:ss", "29/02/2024 23:50:50"),
         ("dd/MM/yyyy HH:mm:ss.SSS", "29/02/2024 23:50:50.500"),
     ],
 )

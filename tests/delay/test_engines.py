@@ -87,12 +87,73 @@ def test_the_right_to_read_the_needed_columns_is_enough(on_postgres, monkeypatch
         ("duckdb", "local", "infinity"),
         ("mariadb", "local", "0000-00-00 00:00:00"),
         ("mariadb", "instant", "0000-00-00 00:00:00"),
+        ("mariadb", "DATETIME NOT NULL", "0000-00-00 00:00:00"),
     ],
 )
 def test_a_timestamp_that_is_no_time_is_an_error(request, name, kind, value):
     database = request.getfixturevalue(f"on_{name}")
     assert value in refusal(database, database.table({"t": kind}, [(at(0),), (value,)]))
-    assert value in refusal(database, database.table({"t": kind}, [(value,)]))
+    message = refusal(database, database.table({"t": kind}, [(value,)]))
+    assert value in message
+    assert "field format" not in message
+
+
+@pytest.mark.parametrize("name", ["duckdb", "postgres", "mariadb"])
+def test_a_time_of_day_column_is_read_by_a_pattern_without_a_date(request, name):
+    database = request.getfixturevalue(f"on_{name}")
+    table = database.table({"t": "TIME"}, [("10:11:00",), ("09:59:00",), ("10:00:00",)])
+    assert count(database, table, field_format="HH:mm:ss")["count"] == 1
+    assert "do not fit" in refusal(database, table, field_format="yyyy-MM-dd HH:mm:ss")
+
+
+@pytest.mark.parametrize(
+    ("good", "misfits"),
+    [
+        ("2026-01-01 10:00:00", ["infinity", "2026-01-01 10:00:00 BC", "12026-01-01 10:00:00", "12026-01-01 10:00:0"]),
+        ("2026-01-01 10:00:00.500", ["12026-01-01 10:00:00.50", "12026-01-1  10:00:00.50", "2026-01-01 10:00:00.5 Z0"]),
+        ("2026-01-01 10:00:00.500000", ["2026-01-01 10:00:00.123 BC", "12026-01-01 10:00:00.50000"]),
+        ("2026-01-01T10:00:00.500000", ["2026-01-01T10:00:00.123 BC", "2026-01-01T23:59:60.000000", "now"]),
+        ("2026-01-01T10:00:00.500Z", ["2026-01-01T24:00:00.000Z", "2026-01-01T10:00:00.500Z BC", "epoch"]),
+    ],
+)
+def test_what_only_postgres_would_take_for_a_time_does_not_fit(on_postgres, monkeypatch, good, misfits):
+    monkeypatch.setattr(base, "SAMPLE_ROWS", 1)
+    for misfit in misfits:
+        assert misfit in refusal(on_postgres, on_postgres.table({"t": "text"}, [(good,), (misfit,)]))
+
+
+@pytest.mark.parametrize(
+    ("field_format", "written"),
+    [
+        (None, "%Y-%m-%d %H:%M:%S"),
+        (None, "%Y-%m-%dT%H:%M:%SZ"),
+        (None, "%Y-%m-%dT%H:%M:%S.%f"),
+        (None, "%Y-%m-%d %H:%M:%S.500-05"),
+        (None, "%Y-%m-%dT%H:%M:%S.000+01:00"),
+        ("dd/MM/yyyy HH:mm:ss", "%d/%m/%Y %H:%M:%S"),
+        ("MM/dd/yyyy HH:mm:ss.SSSSSSXXX", "%m/%d/%Y %H:%M:%S.120000-03:30"),
+        ("yyMMddHHmm Z", "%y%m%d%H%M -0500"),
+        ("HH:mm dd.MM.yyyy", "%H:%M %d.%m.%Y"),
+    ],
+)
+def test_postgres_reads_text_of_one_layout_without_a_regular_expression(on_postgres, field_format, written):
+    table = on_postgres.table({"t": "text"}, [(time.strftime(written),) for _, time in ONE_GAP])
+    result = run_check(keyword_check(table, field_format=field_format), on_postgres.hook())
+    assert ([gap.length for gap in result.largest_gaps], result.method) == (["15 minutes"], "inside PostgreSQL")
+    assert " ~ " not in result.sql[0]
+
+
+def test_postgres_reads_text_of_any_collation(on_postgres):
+    on_postgres.execute("CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    table = on_postgres.table({"t": "TEXT COLLATE any_case"}, [(at(0),), ("2026-01-01T10:11Z",)])
+    assert count(on_postgres, table)["count"] == 1
+
+
+def test_a_view_is_only_asked_for_the_filtered_rows(on_postgres):
+    """The row that cannot be worked out stands for years of history that would take hours to."""
+    table = on_postgres.table(COLUMNS, [(0, at(0)), *ONE_GAP])
+    on_postgres.execute(f"CREATE VIEW {table}_view AS SELECT id, t + 0 / id * INTERVAL '1 day' AS t FROM {table}")
+    assert count(on_postgres, f"{table}_view", filter="id > 0")["count"] == 1
 
 
 def test_order_values_are_plain_json(on_postgres):

@@ -185,6 +185,26 @@ def test_numbers_without_a_format_or_with_the_wrong_one_are_an_error(database):
     assert "do not fit 'yyyyMMdd': 1767261600000;" in refusal(database, table, field_format="yyyyMMdd")
 
 
+@pytest.mark.parametrize(
+    ("field_format", "first", "meant"),
+    [("epoch_millis", 1767261600, "epoch_seconds"), ("epoch_micros", 1767261600000, "epoch_millis")],
+)
+def test_numbers_in_a_larger_unit_than_the_formats_are_an_error_and_no_pass(database, field_format, first, meant):
+    table = numbered(database, [first, None, first + 3_600_000], "integer")
+    assert f"use {meant}" in refusal(database, table, field_format=field_format)
+
+
+def test_milliseconds_may_count_from_a_start_of_their_own(database):
+    table = numbered(database, [0, 1767261600], "integer")
+    assert count(database, table, field_format="epoch_millis")["count"] == 1
+    assert count(database, table, field_format="epoch_millis", filter="id > 2")["rows"] == 0
+
+
+def test_a_time_of_day_as_a_number_has_lost_its_zeros(database):
+    result = count(database, numbered(database, [500, 1600, 0], "integer"), field_format="HHmmss", inside=False)
+    assert [gap["length"] for gap in result["largest_gaps"]] == ["11 minutes"]
+
+
 def test_times_with_a_zone_are_instants(database):
     # In the session's zone the clocks jump forward in the first pair, and back in the second.
     spring = [datetime(2026, 3, 29, 0, 58, tzinfo=UTC), datetime(2026, 3, 29, 1, 3, tzinfo=UTC)]
@@ -239,6 +259,10 @@ def test_partitions_have_their_own_neighbours(database):
         ({"device": None}, "30 minutes"),
         ({"device": "a"}, "16 minutes"),
     ]
+
+
+def test_partitioning_by_the_time_is_an_error_as_it_could_never_find_a_gap(database):
+    assert "could never find a gap" in refusal(database, numbered(database, [at(0), at(11)]), partition_by="id, T")
 
 
 def test_the_ten_largest_gaps_are_listed_unless_the_check_passes(database):

@@ -101,7 +101,19 @@ def test_across_daylight_saving_hours_are_elapsed_and_days_are_the_calendars():
     assert expand_dates("$[hh24-1/24] $[ddhh24-1]", scheduled) == "01 2803"
 
 
-@pytest.mark.parametrize("placeholder", ["$[today]", "${hh24}", "${region}", "$[yyyymmdd-1/0]", "$[yyyy-999999*9]"])
+@pytest.mark.parametrize("placeholder", ["$[yyyyMMddHH]", "$[yyyy-mm-dd hh24:mm:ss]"])
+def test_a_java_pattern_in_a_placeholder_is_an_error_rather_than_another_time(placeholder):
+    with pytest.raises(CheckError, match="hh24 for the hour and mi for the minute"):
+        expand_dates(placeholder, EPOCH)
+
+
+@pytest.mark.parametrize(
+    "placeholder",
+    [
+        *["$[today]", "${hh24}", "${region}", "$[yyyymmdd-1/0]", "$[yyyy-999999*9]"],
+        *["dt = '$[yyyymmdd-1'", "$[yyyymmdd}", "$(yyyymmdd)", "$bizdate"],
+    ],
+)
 def test_an_unknown_placeholder_is_an_error_rather_than_a_filter_that_matches_nothing(placeholder):
     with pytest.raises(CheckError, match="not a date placeholder"):
         expand_dates(placeholder, EPOCH)

@@ -104,10 +104,12 @@ class Dialect(Engine, ABC):
 
     def sample(self, table: Table, column: Column) -> list[str | None]:
         """The first few values, as text. They only choose the query that is tried first, never its answer."""
-        # Unfiltered, because finding the filtered rows can take a whole scan.
-        return [
-            row[0] for row in self.session.rows(f"SELECT {self.text(column.sql)} FROM {table.sql} LIMIT {SAMPLE_ROWS}")
-        ]
+        rows = f"FROM {table.sql}" if self.samples_unfiltered(table) else table.rows()
+        return [row[0] for row in self.session.rows(f"SELECT {self.text(column.sql)} {rows} LIMIT {SAMPLE_ROWS}")]
+
+    def samples_unfiltered(self, table: Table) -> bool:
+        """Finding the filtered rows can take a scan. But a view without its filters may work out all its history."""
+        return False
 
     def is_unique(self, table: Table, columns: Sequence[Column]) -> bool:
         """Whether these columns are known to have no ties, so that an index alone can give the order."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from airflow_timeliness.delay.dialects.base import Dialect, Kind, Reading
 from airflow_timeliness.delay.interval import MICROSECOND, describe_interval
-from airflow_timeliness.delay.layout import Layout
+from airflow_timeliness.delay.layout import Layout, cut
 from airflow_timeliness.delay.names import Column, Table
 from airflow_timeliness.delay.session import Session
 
@@ -28,7 +28,6 @@ class Postgres(Dialect):
         **dict.fromkeys([700, 701], Kind.FLOAT),
         1700: Kind.DECIMAL,
     }
-    text_type = "TEXT"
     float_type = "DOUBLE PRECISION"
     fence = "\nOFFSET 0"
 
@@ -38,13 +37,17 @@ class Postgres(Dialect):
         [[version]] = session.rows("SELECT version()")
         return str(version).startswith("PostgreSQL ") and session.connection.info.server_version >= 120000
 
+    def samples_unfiltered(self, table: Table) -> bool:
+        stored = f"SELECT 1 FROM pg_class WHERE oid = {_oid(table)} AND relkind IN ('r', 'p', 'm')"
+        return bool(self.session.rows(stored))
+
     def is_unique(self, table: Table, columns: Sequence[Column]) -> bool:
         # An index does not cover the tables that inherit from its own.
         keys = self.session.rows(
             "SELECT ARRAY(SELECT CAST(attname AS TEXT) FROM pg_attribute"
             "             WHERE attrelid = indrelid AND attnum = ANY (indkey) AND attnotnull) AS names, indnatts"
             " FROM pg_index JOIN pg_class ON pg_class.oid = indrelid"
-            f" WHERE indrelid = to_regclass({_literal(table.sql)}) AND indisunique AND indisvalid AND indpred IS NULL"
+            f" WHERE indrelid = {_oid(table)} AND indisunique AND indisvalid AND indpred IS NULL"
             " AND (relkind = 'p' OR NOT relhassubclass)"
         )
         return any(len(names) == size and set(names) <= {column.name for column in columns} for names, size in keys)
@@ -55,8 +58,12 @@ class Postgres(Dialect):
     def count_if(self, condition: str) -> str:
         return f"COUNT(*) FILTER (WHERE {condition})"
 
+    def text(self, value: str) -> str:
+        # Other collations are slower, and some refuse LIKE and regular expressions.
+        return f'CAST({value} AS TEXT) COLLATE "C"'
+
     def matches(self, text: str, regex: str) -> str:
-        return f"""{text} COLLATE "C" ~ '^{regex}$'"""
+        return f"{text} ~ '^{regex}$'"
 
     def micros(self, time: str, kind: Kind) -> str:
         return f"CASE WHEN isfinite({time}) THEN CAST(EXTRACT(EPOCH FROM {time}) * 1000000 AS BIGINT) END"
@@ -71,28 +78,19 @@ class Postgres(Dialect):
 
     def quick_reading(self, text: str, layout: Layout) -> Reading:
         """Cast, write back and compare, at a fraction of the cost of a regular expression."""
-        text = f'{text} COLLATE "C"'
-        if layout.is_iso_with_t:
-            wall = f"REPLACE(LEFT({text}, {layout.width}), 'T', ' ')"
+        steps, separator = [], "T" if layout.is_iso_with_t else " "
+        if not (layout.is_iso_with_t or layout.parts == [range(1, layout.width + 1)]):
+            steps.append({"iso": _in_iso_order(text, layout)})
+            text = "iso"
+        # The cast ignores an offset, and would take much else that only the comparison refuses.
+        parsed = f"CAST({text} AS TIMESTAMP)"
+        if separator == " " and not layout.fraction_width and not layout.offset:
+            moment = "CASE WHEN CAST(parsed AS TEXT) = iso AND octet_length(iso) = 19 THEN parsed END"
+            steps.append({"iso": text, "parsed": parsed})
         else:
-            wall = self.concat(layout.wall_parts(text))
-        if layout.offset:
-            shifts = " ".join(
-                f"WHEN {text} LIKE '{layout.like}{offset}' THEN INTERVAL '{minutes} minutes'"
-                for offset, minutes in layout.likely_offsets.items()
-            )
-            first, moment = {"wall": wall, "shift": f"CASE {shifts} END"}, "parsed - shift"
-        else:
-            first, moment = {"wall": f"CASE WHEN {text} LIKE '{layout.like}' THEN {wall} END"}, "parsed"
-        # PostgreSQL writes no trailing zeros, so a fraction needs a last digit that is not one, or padding.
-        if not layout.fraction_width:
-            same = "CAST(parsed AS TEXT) = wall"
-        elif layout.fraction_width < 6:
-            same = "starts_with(CAST(parsed + INTERVAL '1 microsecond' AS TEXT), wall)"
-        else:
-            same = "starts_with(CAST(parsed AS TEXT) || '00000', wall) OR CAST(parsed AS TEXT) || '.000000' = wall"
-        parsing = {**{alias: alias for alias in first}, "parsed": "CAST(wall AS TIMESTAMP)"}
-        return Reading([first, parsing, {"moment": f"CASE WHEN {same} THEN {moment} END"}], is_timestamp=True)
+            moment = _checked_as_bytes(layout, separator)
+            steps.append({"bytes": f"textsend({text})", "parsed": parsed})
+        return Reading([*steps, {"moment": moment}], is_timestamp=True)
 
     def count_read(self, reading: Reading) -> str:
         # From version 17, subtracting "infinity" is no error.
@@ -104,5 +102,37 @@ class Postgres(Dialect):
         return f"moment - previous_moment > INTERVAL '{describe_interval(micros * MICROSECOND)}'"
 
 
-def _literal(text: str) -> str:
-    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+def _in_iso_order(text: str, layout: Layout) -> str:
+    """The text rearranged, with its offset last. LIKE checks the characters that this leaves behind."""
+    parts, like = layout.parts, layout.like
+    rest = layout.width if layout.offset else None
+    if isinstance(last := parts[-1], range) and last.stop > layout.width:
+        parts, rest = parts[:-1], last.start - 1
+    # LEFT and RIGHT count fewer characters than SUBSTR does.
+    cuts = [f"LEFT({text}, {len(p)})" if isinstance(p, range) and p.start == 1 else cut(text, p) for p in parts]
+    if rest is not None:
+        cuts.append(f"RIGHT({text}, -{rest})" if rest else text)
+        like = f"{like[:rest]}%"
+    return f"CASE WHEN {text} LIKE '{like}' THEN {' || '.join(cuts)} END"
+
+
+def _checked_as_bytes(layout: Layout, separator: str) -> str:
+    """The moment, if writing it back gives the same bytes. Cutting bytes is much cheaper than cutting characters."""
+    width = 20 + layout.fraction_width if layout.fraction_width else 19
+    # PostgreSQL writes no trailing zeros, so a fraction needs a last digit that is not one, or padding and its dot.
+    if layout.fraction_width < 6:
+        written, guard = "textsend(CAST(parsed + INTERVAL '1 microsecond' AS TEXT))", ""
+    else:
+        written = "set_byte(textsend(CAST(parsed AS TEXT) || '0000000'), 19, 46)"
+        guard = " AND parsed >= TIMESTAMP '0001-01-01'"  # Or " BC" could stand for three decimals.
+    # A year of five digits loses a digit of its day to the separator.
+    written = f"set_byte(SUBSTR({written}, 1, {width}), 10, {ord(separator)})"
+    if not layout.offset:
+        return f"CASE WHEN {written} = bytes{guard} THEN parsed END"
+    shifts = " ".join(f"WHEN '{o}' THEN INTERVAL '{minutes} minutes'" for o, minutes in layout.likely_offsets.items())
+    shift = f"CASE SUBSTR(bytes, {width + 1}) {shifts} END"
+    return f"CASE WHEN {written} = SUBSTR(bytes, 1, {width}){guard} THEN parsed - {shift} END"
+
+
+def _oid(table: Table) -> str:
+    return "to_regclass(E'" + table.sql.replace("\\", "\\\\").replace("'", "''") + "')"

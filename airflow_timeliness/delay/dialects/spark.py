@@ -36,7 +36,7 @@ class Spark(Dialect):
         return str(self.session.rows(f"DESCRIBE QUERY {query}")[0][1]).partition("(")[0]
 
     def sample(self, table: Table, column: Column) -> list[str | None]:
-        return []  # Without the filters, even a few rows mean listing every partition.
+        return []  # It would take a job of its own, and there is only one query to choose from.
 
     def matches(self, text: str, regex: str) -> str:
         # The # is there because $ also matches before a final line break.
