@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,9 @@ from airflow_timeliness.operators.links import SourceLink
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-# Under any other rule a recorder runs after a failure. It would record what never came and, as the DAG's last task,
-# turn the failed run green.
-_SAFE_TRIGGER_RULES = ("all_success", "none_failed_min_one_success")
+# As a DAG's last task, a recorder decides the colour of the run. Most other rules would run it after a failure, and
+# all_success skips it as soon as one task before it is skipped, even if another then fails.
+_TRIGGER_RULE = "none_failed_min_one_success"
 _NOT_GIVEN: Any = object()
 # Airflow kills a callback after 20 seconds.
 _CALLBACK_PATIENCE = 8
@@ -27,14 +28,20 @@ class RecordDeliveryOperator(BaseOperator):
 
     :param source: The source's name. (templated)
     :param rows: How many rows it saw: a number, its text or a one-cell SQL result. Zero is no delivery. (templated)
+    :param skip_with_upstream: Skip if any task before it was skipped, as under the trigger rule ``all_success``.
     """
 
     template_fields: Sequence[str] = ("source", "rows")
     operator_extra_links = (SourceLink(),)
     ui_color = "#d9f0e3"
 
-    def __init__(self, *, source: str, rows: Any = _NOT_GIVEN, **kwargs: Any) -> None:
-        super().__init__(**_with_safe_trigger_rule(kwargs))
+    def __init__(
+        self, *, source: str, rows: Any = _NOT_GIVEN, skip_with_upstream: bool | None = None, **kwargs: Any
+    ) -> None:
+        kwargs = _with_safe_trigger_rule(kwargs | {"skip_with_upstream": skip_with_upstream})
+        skip_with_upstream = kwargs.pop("skip_with_upstream")
+        super().__init__(**kwargs)
+        self.skip_with_upstream = skip_with_upstream
         self.source = source
         self.expects_rows = rows is not _NOT_GIVEN
         self.rows = rows if self.expects_rows else None
@@ -47,6 +54,8 @@ class RecordDeliveryOperator(BaseOperator):
         from airflow_timeliness.hooks.timeliness import TimelinessHook
         from airflow_timeliness.row_count import row_count
 
+        if self.skip_with_upstream and (skipped := self._skipped_upstream(context)):
+            raise AirflowSkipException(f"{', '.join(skipped)} was skipped, so nothing was delivered.")
         try:
             source = checked_name(self.source)
             rows = row_count(self.rows) if self.expects_rows else None
@@ -56,6 +65,21 @@ class RecordDeliveryOperator(BaseOperator):
             no_delivery(self, f"Zero rows of {source} were seen, which is no delivery.")
             return None
         return TimelinessHook().record(source, context, rows=rows).model_dump(mode="json")
+
+    def _skipped_upstream(self, context: Context) -> list[str]:
+        names = sorted(self.upstream_task_ids)
+        if len(names) < 2:
+            return []  # The trigger rule has seen to that.
+        ti = context["ti"]
+        states = ti.get_task_states(dag_id=ti.dag_id, task_ids=names, run_ids=[ti.run_id]).get(ti.run_id, {})
+
+        def states_of(name: str) -> set[str]:
+            # A mapped task's instances are listed as name_index. In a mapped group, only this task's index matters.
+            index = str(ti.map_index) if self.get_closest_mapped_task_group() else r"\d+"
+            keys = [key for key in states if re.fullmatch(rf"{re.escape(name)}_{index}", key) and key not in names]
+            return {states[key] for key in [name, *keys] if key in states}
+
+        return [name for name in names if states_of(name) == {"skipped"}]
 
 
 def no_delivery(task: BaseOperator, why: str) -> None:
@@ -67,13 +91,15 @@ def no_delivery(task: BaseOperator, why: str) -> None:
 
 def _with_safe_trigger_rule(arguments: dict[str, Any]) -> dict[str, Any]:
     """Naming a rule here keeps the DAG's ``default_args`` from supplying one."""
-    trigger_rule = arguments.get("trigger_rule", _SAFE_TRIGGER_RULES[0])
-    if trigger_rule not in _SAFE_TRIGGER_RULES:
+    trigger_rule = arguments.get("trigger_rule", "all_success")
+    if trigger_rule not in ("all_success", _TRIGGER_RULE):
         raise ValueError(
             f"With trigger_rule={trigger_rule} a recorder would run after a profiling task that did not succeed. "
-            f"Use {' or '.join(_SAFE_TRIGGER_RULES)}, and give each profiling task a recorder of its own."
+            f"Use all_success or {_TRIGGER_RULE}, and give each profiling task a recorder of its own."
         )
-    return arguments | {"trigger_rule": trigger_rule}
+    if arguments.get("skip_with_upstream") is None:
+        arguments = arguments | {"skip_with_upstream": trigger_rule == "all_success"}
+    return arguments | {"trigger_rule": _TRIGGER_RULE}
 
 
 def record_delivery(source: str) -> Callable[[Context], None]:

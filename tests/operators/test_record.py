@@ -7,11 +7,16 @@ from airflow_timeliness import RecordDeliveryOperator
 
 HEADER = """
 from airflow.sdk import DAG, task
+from airflow.sdk.exceptions import AirflowSkipException
 from airflow_timeliness import RecordDeliveryOperator, record_delivery
 
 @task
 def returns(value):
     return value
+
+@task
+def skips(_=None):
+    raise AirflowSkipException
 
 @task
 def fails():
@@ -87,3 +92,22 @@ def test_the_callback_records_a_success_only(run, local_world):
         fails.override(on_success_callback=record_delivery('returns.sql'))()
     """)
     assert [row.task_id for row in local_world.history("returns.sql")] == ["returns"]
+
+
+def test_a_skipped_task_beside_one_that_fails_later_does_not_turn_the_run_green(run):
+    state, _ = run("""
+        late = fails()
+        returns(1) >> returns(2) >> late
+        [skips(), late] >> RecordDeliveryOperator(task_id='delivered', source='orders')
+    """)
+    assert state == "failed"
+
+
+def test_after_a_skipped_task_only_a_recorder_that_joins_branches_records(run):
+    _, tries = run("""
+        branches = [skips.expand(_=[1, 2]), returns(1)]
+        branches >> RecordDeliveryOperator(task_id='strict', source='a')
+        branches >> RecordDeliveryOperator.partial(task_id='mapped').expand(source=['a'])
+        branches >> RecordDeliveryOperator(task_id='join', source='b', trigger_rule='none_failed_min_one_success')
+    """)
+    assert [tries[name].state for name in ("strict", "mapped", "join")] == ["skipped", "skipped", "success"]
