@@ -12,7 +12,6 @@ from sqlalchemy import ColumnElement, select
 
 from airflow_timeliness import addresses
 from airflow_timeliness.ledger import airflow_tables, tables
-from airflow_timeliness.ledger.health import STALE_AFTER
 from airflow_timeliness.ledger.store import AnyRow, Transaction, writes
 from airflow_timeliness.schedule.parsing import parse_rule
 from airflow_timeliness.schedule.rules import DEFAULT_CHANNEL
@@ -27,10 +26,8 @@ _UNSENT = _message.sent_at.is_(None)
 
 
 def live_channels(tx: Transaction) -> dict[str, list[str]]:
-    """The channels of each monitor that is running."""
-    monitor = tables.monitor.c
-    query = select(monitor.dag_id, monitor.channels).where(monitor.swept_at >= tx.now() - STALE_AFTER)
-    return dict(tx.db.execute(query).all())
+    """The channels of each monitor. One that has stopped while another runs is removed by that one's sweeps."""
+    return dict(tx.db.execute(select(tables.monitor.c.dag_id, tables.monitor.c.channels)).all())
 
 
 def settle_if_there_are_no_channels(tx: Transaction) -> None:

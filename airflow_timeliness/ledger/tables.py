@@ -205,6 +205,7 @@ monitor = _table(
     Column("dag_id", String(250), nullable=False, unique=True),
     Column("channels", JSON, nullable=False),
     Column("swept_at", Moment, nullable=False),
+    Column("sweeping_since", Moment, nullable=False),
     Column("assets_read_at", Moment),
     Column("backend_cursor", BigId, nullable=False),
 )

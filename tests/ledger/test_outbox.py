@@ -86,3 +86,20 @@ def test_a_monitor_that_never_ran_or_has_stopped_is_not_healthy(world):
     world.sweep("5 06:00")
     assert health(world.go("5 06:05")).healthy
     assert "last ran 5 minutes ago" in health(world.go("5 06:05:01")).problems[0]
+
+
+@pytest.mark.parametrize("others_channels", [[], ["default"]])
+def test_the_first_monitor_back_after_an_outage_leaves_the_others_alerts_for_five_minutes(world, others_channels):
+    world.watch(DAILY | {"notify": ["finance"]})
+    world.sweep(channels=["finance"])
+    for minute in range(1, 7):
+        world.sweep(f"5 06:0{minute}", channels=others_channels, monitor="other")
+        assert lease(world, monitor="other") == []
+    assert len(lease(world, "finance")) == 1
+
+
+def test_the_alerts_of_a_monitor_that_is_gone_fall_to_the_one_that_runs(world):
+    miss(world, notify=["finance"], channels=["finance"])
+    for minute in range(2, 9):
+        world.sweep(f"5 06:0{minute}", monitor="other")
+    assert len(lease(world, monitor="other")) == 1

@@ -112,7 +112,7 @@ def upgrade() -> None:
     )
     create(
         "monitor",
-        *required(dag_id=name, channels=sa.JSON, swept_at=MOMENT, backend_cursor=BIG_ID),
+        *required(dag_id=name, channels=sa.JSON, swept_at=MOMENT, sweeping_since=MOMENT, backend_cursor=BIG_ID),
         *optional(assets_read_at=MOMENT),
         unique="dag_id",
     )
