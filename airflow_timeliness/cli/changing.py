@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
-from airflow_timeliness.cli.terminal import command, moment, show, tell, user
+from airflow_timeliness.cli.terminal import command, show, tell, user, zone_of
 from airflow_timeliness.ledger import recording, skips
 from airflow_timeliness.ledger.deleting import delete_source
 from airflow_timeliness.ledger.standings import get_standing
 from airflow_timeliness.ledger.store import airflow_ledger
 from airflow_timeliness.names import checked_name
 from airflow_timeliness.row_count import row_count
+from airflow_timeliness.schedule.spelling import moment
 from airflow_timeliness.wire import Record
 
 
@@ -31,9 +32,11 @@ def record(args: Namespace) -> None:
 @command
 def skip(args: Namespace) -> None:
     ledger = airflow_ledger()
-    start, end = moment(args.start, args), moment(args.end, args, end_of_day=True)
+    zone = zone_of(args) if args.timezone else None
+    start = None if args.start is None else moment(args.start, zone)
+    end = None if args.end is None else moment(args.end, zone, end_of_day=True)
     if args.list:
-        found = skips.list_skips(ledger, args.source)[::-1]
+        found = skips.list_skips(ledger, args.source, tag=args.tag)[::-1]
     elif args.cancel is not None:
         found = [skips.cancel_skip(ledger, args.cancel, by=user())]
     elif (args.source is None) == (args.tag is None):

@@ -7,7 +7,7 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import wraps
 from typing import Any
 
@@ -18,8 +18,8 @@ from airflow.utils.providers_configuration_loader import providers_configuration
 from tabulate import tabulate
 
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.schedule.replay import in_utc
-from airflow_timeliness.schedule.spelling import quoted, zone_name
+from airflow_timeliness.schedule import spelling
+from airflow_timeliness.schedule.spelling import zone_name
 
 
 def command(action: Callable[[Namespace], None]) -> Callable[[Namespace], None]:
@@ -28,7 +28,7 @@ def command(action: Callable[[Namespace], None]) -> Callable[[Namespace], None]:
     def run(args: Namespace) -> None:
         try:
             action(args)
-        except (LedgerError, ValueError, OSError) as error:
+        except (LedgerError, ValueError, OverflowError, OSError) as error:
             raise SystemExit(f"Error: {error}") from None
 
     return run
@@ -49,18 +49,8 @@ def zone_of(args: Namespace) -> tzinfo:
     return pendulum.Timezone(zone_name(name)) if name else settings.TIMEZONE
 
 
-def moment(text: str | None, args: Namespace, *, end_of_day: bool = False) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        parsed = datetime.fromisoformat(text.strip())
-        if end_of_day and len(text.strip()) <= len(date.max.isoformat()):
-            parsed = datetime.combine(parsed, time.max)
-        if not 1970 <= parsed.year <= 2200:
-            raise ValueError
-    except ValueError:
-        raise ValueError(f"{quoted(text)} is not a time. Write it like 2026-03-01 or 2026-03-01T07:00+01:00.") from None
-    return in_utc(parsed if parsed.tzinfo else parsed.replace(tzinfo=zone_of(args)))
+def moment(text: str | None, args: Namespace) -> datetime | None:
+    return None if text is None else spelling.moment(text, zone_of(args))
 
 
 def show(rows: Sequence[Mapping[str, Any]], args: Namespace, *, columns: Sequence[str] | None = None) -> None:

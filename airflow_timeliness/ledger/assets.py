@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -11,13 +12,20 @@ from sqlalchemy import func, select
 
 from airflow_timeliness.ledger import airflow_tables, tables
 from airflow_timeliness.ledger.delivering import deliver, request_digest
+from airflow_timeliness.ledger.raising import Cause, raise_alerts
 from airflow_timeliness.ledger.source import Source, locked
 from airflow_timeliness.ledger.store import AnyRow, Transaction, batches, reads, writes
 from airflow_timeliness.schedule.replay import in_utc
+from airflow_timeliness.schedule.rules import CalendarRule
 from airflow_timeliness.schedule.terms import Arrival
+from airflow_timeliness.wire import AlertKind
 
 # An event can commit well after the time it carries, so each read goes back over the end of the one before.
 _OVERLAP = timedelta(minutes=10)
+# An event may come between the saving of a rule and the sweep that first sees it.
+_GRACE = timedelta(minutes=2)
+# A rule may be deployed a little before the DAG that defines its asset.
+_TIME_TO_APPEAR = timedelta(minutes=30)
 
 
 @reads
@@ -35,11 +43,49 @@ def record_events_of(tx: Transaction, name: str) -> None:
         record_events(source)
 
 
-def record_events(source: Source) -> None:
+def follow_asset(source: Source) -> None:
+    """Start on the asset that the source's rule has come to name, or stop."""
+    rule, since = source.watch.rule, source.now - _GRACE
+    if rule.asset and isinstance(rule, CalendarRule):
+        # Today's event may have come before the rule did, and then today's deadline is met.
+        source.ensure_deadline()
+        if due := source.watch.due:
+            since = min(
+                since, max(filter(None, [rule.calendar().before(due.deadline), source.watch.last_delivered_at]))
+            )
+    source.columns |= {"asset": rule.asset, "asset_since": since if rule.asset else None}
+    record_events(source, from_the_start=True)
+
+
+@reads
+def sources_left_unwatched(tx: Transaction, now: datetime) -> list[str]:
+    """Learned sources that wait for a first delivery from an asset that does not exist, and have not been reported."""
+    source = tables.source.c
+    waiting = (source.deadline.is_(None), source.advice == "", source.asset_since < now - _TIME_TO_APPEAR)
+    query = select(source.name, source.asset).join(tables.rule, tables.rule.c.id == source.rule_id)
+    rows = tx.db.execute(query.where(*waiting, tables.rule.c.enabled)).all()
+    known = airflow_tables.asset_ids(tx.db, {row.asset for row in rows})
+    return [row.name for row in rows if row.asset not in known]
+
+
+@writes
+def report_unknown_asset(tx: Transaction, name: str) -> None:
+    with locked(tx, name) as source:
+        if source.watch.due is None and not source.watch.advice:
+            advice = (
+                f"asset: Airflow knows no asset {source.columns['asset']!r}, so nothing is watched. Check its name."
+            )
+            source.watch = replace(source.watch, advice=advice)
+            cause = Cause(AlertKind.INVALID_RULE, source.columns, source.watch.rule, source.now, advice)
+            raise_alerts(tx, [cause], source.now)
+
+
+def record_events(source: Source, *, from_the_start: bool = False) -> None:
     """Call it before anything else is judged, so that the source's deliveries are judged in their order."""
     if not source.columns["asset"]:
         return
-    for event in _unrecorded_events(source.tx, [source.columns], source.now).get(source.id, []):
+    unrecorded = _unrecorded_events(source.tx, [source.columns], source.now, from_the_start=from_the_start)
+    for event in unrecorded.get(source.id, []):
         run = airflow_tables.find_run(source.tx.db, event.dag_id, event.run_id) if event.run_id else None
         task = {name: getattr(event, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
         deliver(source, Arrival(in_utc(event.timestamp), run), request_digest=event_digest(event), **task)
@@ -50,12 +96,14 @@ def event_digest(event: AnyRow) -> str:
     return request_digest("asset event", event.id, in_utc(event.timestamp).isoformat())
 
 
-def _unrecorded_events(tx: Transaction, sources: Sequence[Mapping[Any, Any]], now: datetime) -> dict[int, list[AnyRow]]:
+def _unrecorded_events(
+    tx: Transaction, sources: Sequence[Mapping[Any, Any]], now: datetime, *, from_the_start: bool = False
+) -> dict[int, list[AnyRow]]:
     """By source id, oldest first."""
     if not sources:
         return {}
     read_from = max(min(source["asset_since"] for source in sources), now - tx.ledger.retention)
-    if last_read := tx.db.scalar(select(func.max(tables.monitor.c.assets_read_at))):
+    if not from_the_start and (last_read := tx.db.scalar(select(func.max(tables.monitor.c.assets_read_at)))):
         read_from = max(read_from, last_read - _OVERLAP)
 
     asset_ids = airflow_tables.asset_ids(tx.db, {source["asset"] for source in sources})

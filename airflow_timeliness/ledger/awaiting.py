@@ -31,7 +31,7 @@ def _awaited_source(tx: Transaction, name: str, request: Await) -> Awaited:
     deadline = moment_text(watch.due.deadline, watch.rule.zone) if watch.due else None
     if watch.is_overdue(source.now):
         return Awaited(waiting=[], overdue=[f"{name} is overdue since {deadline}."])
-    if watch.is_awaited(request.as_of, request.due_within):
+    if watch.is_awaited(request.as_of, source.skips, request.due_within):
         return Awaited(
             waiting=[f"{name} is due by {deadline}." if deadline else f"{name} has never delivered."], overdue=[]
         )

@@ -52,6 +52,7 @@ def _same_data(source: Source, request: Record) -> Mapping[Any, Any] | None:
         delivery.source_id == source.id,
         delivery.dag_id == request.task.dag_id,
         delivery.task_id == request.task.task_id,
+        delivery.map_index == request.task.map_index,
         delivery.status != Status.NOT_TRACKED.value,
     )
     last = source.tx.db.execute(query.order_by(delivery.delivered_at.desc(), delivery.id.desc()).limit(1)).first()

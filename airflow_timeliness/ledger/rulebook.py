@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import dataclass, replace
 
 from sqlalchemy import select
 
 from airflow_timeliness.ledger import airflow_tables, tables, variables
+from airflow_timeliness.ledger.assets import follow_asset
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
 from airflow_timeliness.ledger.raising import Cause, raise_alerts
 from airflow_timeliness.ledger.secrets_backend import NoAnswer
@@ -20,8 +20,6 @@ from airflow_timeliness.schedule.rules import Learned, Rule
 from airflow_timeliness.schedule.watch import Watch
 from airflow_timeliness.wire import AlertKind
 
-# An asset's event may come between the saving of a rule and the sweep that first sees it.
-_ASSET_GRACE = timedelta(minutes=2)
 _PRECEDENCE = [*Origin, None]
 
 
@@ -92,7 +90,9 @@ def _put_in_force(source: Source, rule: Rule, *, has_variable: bool) -> None:
         source.watch = source.watch.under(rule, source.history, source.skips, now)
     source.has_variable = has_variable
     if rule.asset != old.asset:
-        source.columns |= {"asset": rule.asset, "asset_since": now - _ASSET_GRACE if rule.asset else None}
+        if source.watch.due is None:
+            source.watch = replace(source.watch, advice="")
+        follow_asset(source)
     if source.columns["missed_at"] and rule.remind_every != old.remind_every and not _is_acknowledged(source):
         source.columns["remind_at"] = rule.remind_every and rule.remind_every.added_to(now, rule.zone)
 

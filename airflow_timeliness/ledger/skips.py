@@ -79,13 +79,18 @@ def _declare(source: Source, by: str, reason: str, start: datetime | None, end: 
     follow_variable(source)
     source.ensure_deadline()
     record_events(source)
-    span = _span(source, start and in_utc(start), end and in_utc(end))
+    span = _span(source, *(moment and _in_zone_of(source, moment) for moment in (start, end)))
     source.watch = source.watch.skipping([*source.skips, span])
     facts = {"starts_at": span.starts_at, "ends_at": span.ends_at, "reason": reason}
     airflow_tables.audit(source.tx, "skip_declared", by, source=source.name, **facts)
     facts |= {"declared_at": source.now, "declared_by": by}
     skip_id = source.tx.insert(tables.skip, source_id=source.id, **facts)
     return DeclaredSkip.model_validate(facts | {"id": skip_id, "source": source.name})
+
+
+def _in_zone_of(source: Source, moment: datetime) -> datetime:
+    """A time without an offset is in the zone of the source's deadlines."""
+    return in_utc(moment if moment.tzinfo else moment.replace(tzinfo=source.watch.rule.zone))
 
 
 def _span(source: Source, start: datetime | None, end: datetime | None) -> Skip:
@@ -100,7 +105,10 @@ def _span(source: Source, start: datetime | None, end: datetime | None) -> Skip:
         raise LedgerError("The skip ends before it starts.")
     if end > now + FURTHEST_SKIP or end - (start or now) > LONGEST_SKIP:
         raise LedgerError("A skip lasts at most two years and ends within ten. To retire a source, set enabled: false.")
-    span = Skip(start or min(now, due.expected_at if due else now), end)
+    if start is None or (start <= now <= end and source.watch.is_overdue(now)):
+        # Like a plain skip, one that is in force at once ends an outage.
+        start = min(start or now, due.expected_at if due else now)
+    span = Skip(start, end)
     if end < now and not (due and span.covers(due)):
         raise _NothingToSkip("The skip lies wholly in the past, where it changes nothing.")
     return span
@@ -123,7 +131,9 @@ def cancel_skip(tx: Transaction, skip_id: int, *, by: str) -> DeclaredSkip:
 
 
 @reads
-def list_skips(tx: Transaction, source: str | None = None) -> list[DeclaredSkip]:
+def list_skips(tx: Transaction, source: str | None = None, *, tag: str | None = None) -> list[DeclaredSkip]:
     """Newest first."""
     query = _SKIPS if source is None else _SKIPS.where(_skip.source_id == source_id(tx, source))
+    if tag is not None:
+        query = query.join(tables.rule, tables.rule.c.id == tables.source.c.rule_id).where(has_tag(tag))
     return [DeclaredSkip.model_validate(dict(row)) for row in tx.db.execute(query.order_by(_skip.id.desc())).mappings()]

@@ -95,6 +95,9 @@ class Source:
         watch = self.watch
         if not watch.is_overdue(self.now):
             self.end_outage()
+        had_unknown_asset = self._stored["advice"] and self._stored["deadline"] is None
+        if had_unknown_asset and watch.advice != self._stored["advice"] and not self.columns["rule_error"]:
+            self.close_alerts(AlertKind.INVALID_RULE)
         self.columns |= standing_columns(watch) | {
             "rule_id": self.rule_id(),
             "watched_since": watch.since,

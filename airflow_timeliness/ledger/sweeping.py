@@ -12,7 +12,7 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import OperationalError
 
 from airflow_timeliness.ledger import assets, claiming, outbox, tables, variables
-from airflow_timeliness.ledger.health import health
+from airflow_timeliness.ledger.health import STALE_AFTER, health
 from airflow_timeliness.ledger.retention import prune
 from airflow_timeliness.ledger.rulebook import refresh_rule
 from airflow_timeliness.ledger.secrets_backend import NoAnswer
@@ -43,6 +43,7 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
     changed, backend_cursor = _changed_in_backend(ledger, request.monitor, urgent)
     _for_each(ledger, refresh_rule, {*changed, *_changed_in_listing(ledger)}, urgent, progress)
     _for_each(ledger, assets.record_events_of, assets.sources_with_new_events(ledger, now), urgent, progress)
+    _for_each(ledger, assets.report_unknown_asset, assets.sources_left_unwatched(ledger, now), urgent, progress)
 
     ids = [id_ for name, id_ in claiming.claimable(ledger, now).items() if name not in progress.left_over]
     claimed = sum(claiming.claim(ledger, batch, now) for batch in batches(ids))
@@ -127,9 +128,15 @@ def _backend_queue(tx: Transaction, monitor: str) -> tuple[int, list[tuple[int, 
 @writes
 def _note_sweep(tx: Transaction, request: Sweep, now: datetime, backend_cursor: int, *, complete: bool) -> int:
     """Returns the number of overdue sources."""
-    values = {"channels": request.channels, "swept_at": now, "backend_cursor": backend_cursor}
+    this = _monitor.dag_id == request.monitor
+    last = tx.db.execute(select(_monitor.swept_at, _monitor.sweeping_since).where(this)).first()
+    since = last.sweeping_since if last and now - last.swept_at <= STALE_AFTER else now
+    values = {"channels": request.channels, "swept_at": now, "sweeping_since": since, "backend_cursor": backend_cursor}
     values |= {"assets_read_at": now} if complete else {}
-    if not tx.db.execute(tables.monitor.update().where(_monitor.dag_id == request.monitor).values(values)).rowcount:
+    if not tx.db.execute(tables.monitor.update().where(this).values(values)).rowcount:
         tx.insert_first(tables.monitor, dag_id=request.monitor, **values)
+    # After an outage of the scheduler every monitor looks stopped, and the first one back must not take the others' alerts.
+    if now - since > STALE_AFTER:
+        tx.db.execute(tables.monitor.delete().where(_monitor.swept_at < now - STALE_AFTER))
     outbox.settle_if_there_are_no_channels(tx)
     return tx.db.scalar(select(func.count()).where(_source.deadline < now)) or 0

@@ -11,6 +11,7 @@ from functools import lru_cache
 
 import pendulum
 from cronsim import CronSim, CronSimError
+from cronsim.cronsim import RANGES, Field
 
 from airflow_timeliness.schedule.days_off import DaysOff
 from airflow_timeliness.schedule.spelling import quoted
@@ -122,11 +123,27 @@ def cron_line(value: object) -> str:
     advice = 'Write minute, hour, day of month, month and weekday, such as "0 6,18 * * 1-5".'
     if len(line.split()) != 5:
         raise ValueError(f"{quoted(value)} does not have five fields. {advice}")
+    # Airflow's schedules allow these spellings too.
+    line = " ".join(
+        ",".join(_unwrapped(term, field) for term in text.replace("?", "*").split(","))
+        for field, text in enumerate(line.split(), 1)
+    )
     try:
         next(parsed_cron(line))
     except (CronSimError, StopIteration) as error:
-        raise ValueError(f"{quoted(value)} never fires ({str(error).lower() or 'no such day'}). {advice}") from None
+        cause = str(error).lower() or "no such day"
+        raise ValueError(f"{quoted(value)} is malformed or never fires ({cause}). {advice}") from None
     return line
+
+
+def _unwrapped(term: str, field: int) -> str:
+    """``22-2`` is ``22-23,0-2``, and ``SAT-SUN`` likewise."""
+    first, _, last = term.upper().partition("-")
+    try:
+        wraps = Field(field).int(first) > Field(field).int(last)
+    except CronSimError:
+        return term
+    return f"{first}-{RANGES[field][-1]},{RANGES[field][0]}-{last}" if wraps else term
 
 
 def parsed_cron(line: str) -> CronSim:

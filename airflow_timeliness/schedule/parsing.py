@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -15,6 +16,7 @@ from airflow_timeliness.schedule.rules import MODES, Rule
 
 MAX_RULE_CHARS = 32_000
 _MOST_PROBLEMS_SHOWN = 5
+_OFF_BY_DEFAULT = ("holidays", "earliest", "ignore_runs", "remind_every", "asset")
 _EXAMPLES = {"time": '"06:00"', "weekdays": "[mon, thu]", "cron": '"0 6 * * 1-5"', "interval": "4 hours"}
 
 
@@ -39,7 +41,14 @@ def _from_text(text: str) -> Rule:
     try:
         content = safe_yaml.load(text, max_chars=MAX_RULE_CHARS)
     except ValueError as error:
-        raise RuleError({"": str(error)}) from None
+        hint = ". Put the cron line in quotes." if re.search(r"(?i)cron: *[*@]", text[:MAX_RULE_CHARS]) else ""
+        raise RuleError({"": f"{error}{hint}"}) from None
+    if isinstance(content, str) and text.lstrip().startswith('"') and ":" in content:
+        # `airflow variables set --json` encodes a rule's text once more.
+        return _from_text(content)
+    if isinstance(content, dict) and not re.match(r'\W*\{\s*"', text):
+        # Read here, 22:00 stayed text. So a number was typed as one, and is not YAML 1.1's count of minutes.
+        content = {key: str(value) if type(value) is int else value for key, value in content.items()}
     return _from_mapping(content)
 
 
@@ -56,11 +65,16 @@ def _from_mapping(content: object) -> Rule:
         mode = spelling.one_of(values.get("mode", "learned"), MODES)
     except ValueError as error:
         raise RuleError({"mode": str(error)}) from None
-    given = {key: value for key, value in values.items() if value is not None and value != ""}
+    given = {key: value for key, value in values.items() if not _is_absent(key, value)}
     try:
         return MODES[mode].model_validate(given | {"mode": mode})
     except ValidationError as error:
         raise RuleError(dict(_problem(details, mode) for details in error.errors()[:20])) from None
+
+
+def _is_absent(key: str, value: object) -> bool:
+    says_none = isinstance(value, str) and value.lower() in ("none", "never")
+    return value is None or value == "" or (says_none and key in _OFF_BY_DEFAULT)
 
 
 def _problem(details: ErrorDetails, mode: str) -> tuple[str, str]:

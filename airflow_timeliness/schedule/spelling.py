@@ -6,7 +6,7 @@ import calendar
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from difflib import get_close_matches
 from functools import cache
 from typing import Literal
@@ -84,7 +84,8 @@ def time_of_day(value: object) -> time:
 
 def _sexagesimal(number: int) -> time:
     """A rule that went through a YAML 1.1 parser has 1320 for 22:00, and 79200 for 22:00:00."""
-    could_be_hhmm = number % 100 in (0, 15, 30, 45)
+    is_round = number % 15 == 0 and number % 100 not in (0, 15, 30, 45)
+    could_be_hhmm = number % 100 < 60 and not is_round
     if 60 <= number < 1440 and not could_be_hhmm:
         return time(*divmod(number, 60))
     if 3600 <= number < 86_400 and number % 60 == 0:
@@ -92,8 +93,8 @@ def _sexagesimal(number: int) -> time:
     raise ValueError(f'The number {number} could mean several times of day. Write it in quotes, such as "06:00".')
 
 
-def clock_text(moment: time) -> str:
-    return moment.isoformat("seconds" if moment.second else "minutes")
+def clock_text(clock: time) -> str:
+    return clock.isoformat("seconds" if clock.second else "minutes")
 
 
 def weekdays(value: object) -> tuple[int, ...]:
@@ -123,6 +124,8 @@ def days_of_month(value: object, highest: int) -> tuple[int | Literal["last"], .
     last = False
     for item in items(value):
         text = keyword(item)
+        if highest == 31 and "business" in text:
+            raise ValueError(f"{quoted(item)} belongs under the key business_days.")
         if re.fullmatch(r"l|last(_business)?(_day)?(_of(_the)?_month)?", text):
             last = True
         elif (match := re.fullmatch(r"(\d{1,2})(st|nd|rd|th|\.)?", text)) and 1 <= int(match[1]) <= highest:
@@ -214,3 +217,16 @@ def earliest(value: object) -> time | Span:
                 f'{quoted(value)} is not clear. Write a time of day, such as "16:00", or "10 days before".'
             ) from None
         return span(re.sub(r"\s+(before|earlier|early)\s*$", "", text))
+
+
+def moment(text: str, zone: tzinfo | None, *, end_of_day: bool = False) -> datetime:
+    """ISO 8601. The zone applies where the text has no offset; without either, the result is naive."""
+    try:
+        parsed = datetime.fromisoformat(text.strip())
+        if not 1970 <= parsed.year <= 2200:
+            raise ValueError
+    except ValueError:
+        raise ValueError(f"{quoted(text)} is not a time. Write it like 2026-03-01 or 2026-03-01T07:00+01:00.") from None
+    if end_of_day and len(text.strip()) <= len("2026-03-01"):
+        parsed = datetime.combine(parsed, time.max)
+    return parsed.replace(tzinfo=parsed.tzinfo or zone).astimezone(UTC) if parsed.tzinfo or zone else parsed

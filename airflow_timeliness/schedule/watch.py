@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any, Self
 
 from airflow_timeliness.schedule.learned_schedule import LearnedSchedule
-from airflow_timeliness.schedule.rules import Learned, Rule
+from airflow_timeliness.schedule.rules import Learned, Rule, TimeBetween
 from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Status
 
 History = Callable[[Rule, int], Sequence[Arrival]]
@@ -48,15 +48,16 @@ class Watch:
     def is_overdue(self, now: datetime) -> bool:
         return self.due is not None and now > self.due.deadline
 
-    def is_awaited(self, moment: datetime, due_within: timedelta | None = None) -> bool:
+    def is_awaited(self, moment: datetime, skips: Sequence[Skip], due_within: timedelta | None = None) -> bool:
         """Whether work meant for the moment still lacks a delivery."""
-        if not self.rule.enabled:
+        if not self.rule.enabled or any(skip.lies_between(moment, moment) for skip in skips):
             return False
         if self.due is None or self.last_delivered_at is None:
             return True
         if due_within is not None:
             return self.due.expected_at <= moment + due_within
-        return self.schedule.is_current(self.due, self.last_delivered_at, moment)
+        skips_ended = [skip.lasts_until for skip in skips if skip.lies_between(self.last_delivered_at, moment)]
+        return self.schedule.is_current(self.due, max([self.last_delivered_at, *skips_ended]), moment)
 
     def deliver(self, arrival: Arrival, skips: Sequence[Skip] = ()) -> tuple[Self, Judgement]:
         at, last = arrival.at, self.last_delivered_at
@@ -91,7 +92,15 @@ class Watch:
         """The span that skips the pending deadline, and of an overdue source every one that has passed."""
         if self.due is None:
             return None
-        return Skip(self.due.expected_at, now if self.is_overdue(now) else self.due.expected_at)
+        expected_at = self.due.expected_at
+        if self.is_overdue(now):
+            return Skip(expected_at, now)
+        if isinstance(self.rule, TimeBetween):
+            return Skip(expected_at, expected_at)
+        # With room on both sides, as a re-run moves a learned expectation a little, and an edit a stated one.
+        following = self.schedule.advance(self.due, expected_at, self.memory)
+        room = min((following.expected_at - expected_at) / 2, timedelta(hours=12))
+        return Skip(max(expected_at - room, min(now, expected_at)), expected_at + room)
 
     def restoring(self, history: History, skips: Sequence[Skip], now: datetime) -> Self:
         """After a skip is cancelled: bring back its deadlines that are still ahead and that no delivery has met."""
@@ -106,7 +115,8 @@ class Watch:
             return replace(self, rule=rule)
         if not rule.enabled:
             return replace(self.blank(rule, self.since), status=self.status, last_delivered_at=self.last_delivered_at)
-        watch = self._reworked(rule, self.since if self.rule.enabled else now, history, skips)
+        goes_on = self.rule.enabled and (self.last_delivered_at is not None or self.is_overdue(now))
+        watch = self._reworked(rule, self.since if goes_on else now, history, skips)
         return self.succeeded_by(watch, skips, now)
 
     def afresh(self, history: History, skips: Sequence[Skip], now: datetime) -> Self:
@@ -138,16 +148,24 @@ class Watch:
         return self._replayed(rule, since, history, skips)
 
     def _replayed(self, rule: Rule, since: datetime, history: History, skips: Sequence[Skip]) -> Self:
-        schedule = rule.schedule()
-        due, memory, last, advice = None, schedule.load(None), None, ""
-        for arrival in history(rule, schedule.lookback):
-            after_break = last is not None and any(skip.lies_between(last, arrival.at) for skip in skips)
-            step = schedule.deliver(due, memory, arrival, after_break=after_break)
-            due, memory, last, advice = step.due, step.memory, arrival.at, step.advice
-        if last is None or last < since:
-            due, advice = schedule.start(since, memory), ""
-        watch = replace(self, rule=rule, schedule=schedule, since=since, memory=memory, due=due, advice=advice)
-        return replace(watch, last_delivered_at=last or self.last_delivered_at).skipping(skips)
+        arrivals = history(rule, rule.schedule().lookback)
+        watch = self.blank(rule, min(since, arrivals[0].at) if arrivals else since)
+        has_started = False
+        for arrival in arrivals:
+            if not has_started and arrival.at > since:
+                watch = watch._started(since, skips)
+            has_started = arrival.at >= since
+            watch, _ = watch.deliver(arrival, skips)
+        watch = watch if has_started else watch._started(since, skips)
+        last_delivered_at = watch.last_delivered_at or self.last_delivered_at
+        return replace(watch, since=since, status=self.status, last_delivered_at=last_delivered_at)
+
+    def _started(self, since: datetime, skips: Sequence[Skip]) -> Self:
+        """Watching begins, or begins again. A deadline that an earlier delivery has met stays met."""
+        first = self.schedule.start(since, self.memory)
+        if self.due and first and self.due.deadline >= first.deadline:
+            return replace(self, since=since)
+        return replace(self, since=since, due=first, advice="").skipping(skips)
 
     def _not_due_before(self, moment: datetime) -> Self:
         if self.due is None or not self.is_overdue(moment):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated
 
 from fastapi import Depends, Query
@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.overview import Condition, Selection
-from airflow_timeliness.schedule.spelling import quoted
+from airflow_timeliness.schedule import spelling
 
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1000
@@ -38,20 +38,16 @@ async def _selection(search: Text = None, tag: Text = None, owner: Text = None) 
 Selected = Annotated[Selection, Depends(_selection)]
 
 
-def moment(text: str | None, zone: tzinfo = UTC, *, end_of_day: bool = False) -> datetime | None:
+def moment(text: str | None, zone: tzinfo | None = UTC, *, end_of_day: bool = False) -> datetime | None:
     """The zone applies where the text has no offset."""
     if not text:
         return None
     try:
         # A plus that was not escaped in the address has become a space.
-        parsed = datetime.fromisoformat(re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text))
-        if not 1970 <= parsed.year <= 2200:
-            raise ValueError
-    except ValueError:
-        raise LedgerError(f"{quoted(text)} is not a time. Write it like 2026-03-01 or 2026-03-01T07:00Z.") from None
-    if end_of_day and len(text) <= len(date.max.isoformat()):
-        parsed = datetime.combine(parsed, time.max)
-    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=zone)).astimezone(UTC)
+        text = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text)
+        return spelling.moment(text, zone, end_of_day=end_of_day)
+    except ValueError as error:
+        raise LedgerError(str(error)) from None
 
 
 def period(start: str | None, end: str | None, now: datetime, zone: tzinfo = UTC) -> tuple[datetime, datetime]:

@@ -6,7 +6,7 @@ from airflow_timeliness import wire
 from airflow_timeliness.ledger.awaiting import awaited
 from airflow_timeliness.ledger.errors import NotFound
 from airflow_timeliness.ledger.skips import skip_source
-from tests.support.world import DAILY
+from tests.support.world import DAILY, at
 
 
 def answer(world, when, **request):
@@ -61,3 +61,11 @@ def test_an_asset_event_counts_before_any_sweep_has_seen_it(local_world):
 def test_an_unknown_source_is_an_error_and_not_a_wait(local_world):
     with pytest.raises(NotFound):
         answer(local_world, "5 12:00")
+
+
+def test_no_day_of_a_long_skip_waits_for_a_learned_source(local_world):
+    for day in range(5, 10):
+        local_world.deliver(f"{day} 05:00")
+    skip_source(local_world.ledger, "orders", by="ada", end=at("25 12:00"))
+    answers = [answer(local_world, when) for when in ("10 01:00", "25 01:00", "25 14:00", "26 01:00")]
+    assert answers == ["go", "go", "go", "wait"]

@@ -87,3 +87,11 @@ def test_a_source_whose_first_delivery_is_ignored_is_watched_all_the_same(world)
     world.set_variable("orders", DAILY | {"ignore_runs": ["manual"]})
     world.deliver("5 05:00", task=world.run("5 05:00", run_type="manual"))
     assert world.sweep("5 06:01").claimed == 1
+
+
+def test_each_mapped_instance_is_compared_with_its_own_last_version(world):
+    runs = [world.run(f"5 0{hour}:00") for hour in range(3)]
+    for run in runs:
+        for index in range(2):
+            world.deliver(task=run.model_copy(update={"map_index": index}), data_version=f"count of {index}")
+    assert len(world.history()) == 2

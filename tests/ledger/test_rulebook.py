@@ -192,3 +192,26 @@ def test_a_change_that_only_a_delivery_saw_is_taken_back_by_the_next_sweep(world
         assert world.deliver("5 01:00").next_deadline == at("6 09:00")
     world.sweep()
     assert world.standing().deadline == at("6 06:00")
+
+
+def test_a_change_does_not_let_a_late_first_delivery_excuse_the_new_day(world):
+    rule = {"mode": "daily", "time": "22:00"}
+    world.watch(rule)
+    world.deliver("6 00:30")
+    world.watch(rule | {"holidays": "US"})
+    assert world.standing().deadline == at("6 22:00")
+
+
+def test_a_deadline_that_was_met_stays_met_through_disabling(world):
+    weekdays = {"mode": "weekly", "time": "06:00", "weekdays": "mon-fri"}
+    world.watch(weekdays, "9 12:00")
+    world.deliver("9 22:05", task=world.run("9 22:00", next_run="12 22:00"))
+    world.watch(weekdays | {"enabled": False}, "10 09:00")
+    world.watch(weekdays, "10 10:00")
+    assert world.standing().deadline == at("13 06:00")
+
+
+def test_with_no_delivery_an_interval_counts_from_its_own_rule(world):
+    world.watch("mode: time_between")
+    world.watch({"mode": "time_between", "interval": "4h"}, "5 03:58")
+    assert world.standing().deadline == at("5 07:58")

@@ -84,3 +84,38 @@ def test_an_impossible_span_is_refused(local_world, span, cause):
     with pytest.raises(LedgerError, match=cause):
         skip(local_world, **span)
     assert list_skips(local_world.ledger) == []
+
+
+def test_a_plain_skip_holds_when_the_deadline_moves_a_little(world):
+    for day in range(5, 15):
+        world.deliver(f"{day} 05:{day:02}")
+    skip(world)
+    world.deliver("14 09:00")
+    assert world.standing().expected_at.day == 16
+    for time in ("04:00", "07:00"):
+        world.watch(DAILY | {"time": time})
+        assert world.standing().deadline == at(f"16 {time}")
+
+
+def test_a_span_that_is_in_force_at_once_ends_an_outage(world):
+    world.watch(DAILY)
+    world.sweep("5 06:01")
+    skip(world, "6 01:00", start="6 00:00", end="9 23:00")
+    assert (world.deliver("10 05:00").status, world.kinds()) == ("In Time", ["missed"])
+
+
+def test_dates_without_a_zone_are_in_that_of_the_rule(local_world, timeliness):
+    local_world.watch({"mode": "daily", "time": "22:00", "timezone": "America/New_York"}, "6 12:00")
+    timeliness("skip", "orders", "--from", "2026-01-07", "--until", "2026-01-08")
+    assert local_world.standing().deadline == at("2026-01-06T22:00-05:00")
+    assert local_world.deliver("2026-01-06T21:00-05:00").next_deadline == at("2026-01-09T22:00-05:00")
+
+
+def test_a_deadline_met_after_a_skip_stays_met_when_the_rule_changes(world):
+    rule = {"mode": "daily", "time": "22:00"}
+    world.watch(rule)
+    world.deliver("5 21:00")
+    skip(world)
+    world.deliver("7 08:00")
+    world.watch(rule | {"holidays": "US"})
+    assert world.standing().deadline == at("8 22:00")

@@ -1,5 +1,10 @@
 """Which deadline a delivery meets, told with real DAG runs."""
 
+from datetime import timedelta
+
+import pytest
+
+from airflow_timeliness.ledger.skips import skip_source
 from tests.support.world import DAILY, at
 
 
@@ -54,3 +59,33 @@ def test_an_asset_event_on_the_day_before_is_missed_and_the_alert_names_the_fix(
 
     world.watch(DAILY | {"asset": "rates", "earliest": "17:00"}, "6 08:00")
     assert (world.standing().overdue, world.standing().deadline) == (False, at("7 06:00"))
+
+
+def deliver_on_schedule(world, first, days_apart, count):
+    """Returns when the next run is scheduled."""
+    run = at(first)
+    for _ in range(count):
+        following = run + timedelta(days=days_apart)
+        world.deliver(run + timedelta(minutes=5), task=world.run(run, following))
+        run = following
+    return run
+
+
+@pytest.mark.parametrize("run_type", ["backfill", "manual"])
+def test_a_repair_in_the_morning_does_not_excuse_a_learned_sources_evening(local_world, run_type):
+    tonight = deliver_on_schedule(local_world, "5 22:00", 7, 8)
+    local_world.deliver(tonight - timedelta(hours=13), task=local_world.run("5 22:00", tonight, run_type=run_type))
+    assert local_world.standing().expected_at == tonight + timedelta(minutes=5)
+
+
+def test_last_nights_late_run_does_not_excuse_a_learned_sources_evening(local_world):
+    last_night = deliver_on_schedule(local_world, "5 22:00", 1, 20)
+    tonight = last_night + timedelta(days=1)
+    local_world.deliver(last_night + timedelta(hours=11), task=local_world.run(last_night, tonight))
+    assert local_world.standing().expected_at == tonight + timedelta(minutes=5)
+
+
+def test_skipping_a_new_dags_first_friday_does_not_make_saturday_due(local_world):
+    deliver_on_schedule(local_world, "5 05:00", 1, 4)
+    skip_source(local_world.ledger, "orders", by="ada")
+    assert local_world.standing().expected_at == at("12 05:05")

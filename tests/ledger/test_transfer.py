@@ -103,15 +103,17 @@ def test_an_open_outage_goes_on_without_a_second_missed(local_world):
 
 
 def test_a_file_of_format_1_opens_whole(world):
+    def contents(text):
+        # The ids are the database's own, and the present standing begins anew with the import.
+        entries = [entry for entry in yaml.safe_load_all(text) if entry.get("row") != "rule"]
+        local = {"rule_id": None}
+        return [entry | local | ({"valid_from": None} if entry.get("row") == "standing" else {}) for entry in entries]
+
     world.go("10 06:02")
     take_in(world, FORMAT_1.read_text())
-    imported = everything(world)
-    original = elsewhere(world, "5 00:00")
-    live_a_little(original)
-    for part in ("rules", "skips"):
-        assert imported[part] == everything(original)[part]
-    assert [len(imported[part]) for part in ("history", "alerts")] == [10, 5]
-    assert imported["standings"][-1] == original.standing()
+    stored = contents(export(world, history=True))
+    assert [entry for entry in contents(FORMAT_1.read_text()) if entry not in stored] == []
+    assert world.deliver("10 06:30", "learned").status == "In Time"
 
 
 def test_without_history_the_rules_and_skips_travel(world):
@@ -176,7 +178,8 @@ def test_a_bad_rule_is_exported_as_the_last_good_one_with_a_warning(local_world)
     [
         ("source: b\nrule: {mode: daily}", "line 5: source 'b', rule: time: A daily rule needs it"),
         ("source: b\nrules: {}", "rules: Extra inputs"),
-        ("source: a\nrule: {}", "for the source at line 2"),
+        ("source: a\nrule: {}", "already at line 2"),
+        ("source: 1.10", "Put it in quotes"),
         ("source: [", "not valid YAML"),
         ("source: from_env\nrule: {mode: learned}", "comes from the environment"),
         ("timeliness_export: 2", "this release reads 1"),

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import yaml
 
@@ -21,6 +23,9 @@ from airflow_timeliness.schedule.parsing import MAX_RULE_CHARS, RuleError, parse
         ("mode: Time between\ninterval: 4h", {"mode": "time_between", "interval": "4 hours"}),
         ("mode: time-between\ninterval: 1 hour and 30 minutes", {"interval": "90 minutes"}),
         ("mode: time_between\ninterval: 1,440 minutes", {"interval": "1 day"}),
+        ("mode: cron\ncron: 0 22-2 ? * SAT-SUN", {"cron": "0 22-23,0-2 * * SAT-7,0-SUN"}),
+        ("remind_every: never\nholidays: none\nasset: None", {"mode": "learned"}),
+        (json.dumps('{"mode": "daily", "time": "06:00"}'), {"mode": "daily", "time": "06:00"}),
         ("timezone: america/new york", {"mode": "learned", "timezone": "America/New_York"}),
         ("holidays: [NO, de-by, nyse, 2026-12-24]", {"holidays": ["DE-BY", "NO", "NYSE", "2026-12-24"]}),
         ("sensitivity: Very High\nenabled: no", {"sensitivity": "very_high", "enabled": False}),
@@ -41,7 +46,11 @@ def test_rules_as_people_type_them(typed, meant):
         ("mode: daily", "time", "Add, for example"),
         ("time: 06:00", "time", "set mode to daily or weekly or monthly"),
         ("{mode: daily, time: 25:00}", "time", "23:59"),
-        ("{mode: daily, time: 600}", "time", "in quotes"),
+        ('{"mode": "daily", "time": 600}', "time", "in quotes"),
+        ('{"mode": "daily", "time": 1420}', "time", "in quotes"),
+        ("{mode: daily, time: 0420}", "time", "23:59"),
+        ("{mode: monthly, time: 6:00, days: last business day}", "days", "business_days"),
+        ("mode: cron\ncron: */5 * * * *", "", "in quotes"),
         ("{mode: daily, time: 6.30}", "time", "23:59"),
         ("{mode: daily, time: 6:00, timzone: UTC}", "timzone", "Did you mean 'timezone'"),
         ("{mode: daily, time: 6:00, Time: 7:00}", "time", "twice"),

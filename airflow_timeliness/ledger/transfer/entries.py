@@ -22,7 +22,7 @@ Text = Annotated[str, Field(max_length=16_000, pattern=_NO_NUL)]
 
 
 class Entry(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_enum_values=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", use_enum_values=True)
 
 
 class Header(Entry):
@@ -51,6 +51,13 @@ class Source(Entry):
     rule: str | dict[str, Any] | None = None
     """The Variable's text as it is. A file kept by hand may give the keys instead."""
     skips: list[Skip] = []
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _is_text(cls, name: object) -> object:
+        if not isinstance(name, str):
+            raise ValueError("YAML does not read this name as text. Put it in quotes.")
+        return name
 
     @field_validator("rule")
     @classmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
@@ -62,7 +63,7 @@ def read(file: IO[bytes], start: Place) -> Iterator[tuple[Place, Entry]]:
             whose = f"source {values['source']!r:.210}, " if "source" in values else ""
             raise place.error(f"{whose}{key}: {problem}") from None
         except ValueError as error:
-            raise place.error(error) from None
+            raise place.error(re.sub(r"^line (\d+)", r"its line \1", str(error))) from None
 
 
 def _documents(file: IO[bytes], start: Place) -> Iterator[tuple[Place, bytes]]:
@@ -83,7 +84,7 @@ def _documents(file: IO[bytes], start: Place) -> Iterator[tuple[Place, bytes]]:
 
 def _entry(values: Any) -> Entry:
     if isinstance(values, dict) and "timeliness_export" in values:
-        if (version := values["timeliness_export"]) != FORMAT_VERSION:
+        if str(version := values["timeliness_export"]) != str(FORMAT_VERSION):
             raise ValueError(f"The file has format {version!r:.20}, and this release reads {FORMAT_VERSION}.")
         return Header.model_validate(values)
     if isinstance(values, dict) and "source" in values:

@@ -57,7 +57,8 @@ def _places_of_sources(file: IO[bytes], *, loose_names: bool) -> list[Place]:
             is_loose = loose_names and entry.rule is not None
             key = is_loose, _as_mysql_compares(entry.source) if is_loose else entry.source
             if key in places:
-                raise place.error(f"The database takes {entry.source!r} for the source at line {places[key].line:,}.")
+                how = ", as MySQL compares the keys of Variables" if is_loose else ""
+                raise place.error(f"The source {entry.source!r} is already at line {places[key].line:,}{how}.")
             places[key] = place
         elif isinstance(entry, entries.Header) or not (places or isinstance(entry, entries.End)):
             raise place.error("A source must come here.")

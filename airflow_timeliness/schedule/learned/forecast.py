@@ -59,6 +59,11 @@ class Forecast:
     def expected_on(self, day: int) -> int:
         return day * DAY + int(self._time_of_day.on(np.array([day]))[0])
 
+    def slot_is_ahead(self, wall: int) -> bool:
+        """Whether a delivery is expected later on the same date."""
+        day = self.history.date_of(wall)
+        return self.slot_after(day - 1) == day and self.expected_on(day) > wall
+
     def more_to_come(self, wall: int) -> bool:
         """Whether a delivery at this time of day has always been followed by another on its date."""
         history = self.history

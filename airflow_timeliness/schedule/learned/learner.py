@@ -78,8 +78,14 @@ class Learner:
             return self._due(experience, _Slot(run, slot.after, round(experience.dag.period / DAY), from_dag=True))
         forecast = self._forecast(experience)
         day = forecast.history.date_of(wall_time(moment, self._zone)) - 1
+        # In its first week, a DAG may turn out not to run on the weekdays that have not come round yet.
+        dates = forecast.history.dates
+        unproven = set(range(7)) - set(dates % 7) if experience.dag.period and dates[-1] - dates[0] < 7 else set()
+        given_until = day + 7
         while True:
             day = forecast.slot_after(day)
+            if day % 7 in unproven and day <= given_until:
+                continue
             if (at := moment_of(forecast.expected_on(day), self._zone)) > moment:
                 before = forecast.slot_before(day)
                 return self._due(experience, _Slot(at, before, day - before))
@@ -113,19 +119,34 @@ class Learner:
         return latest[1]
 
     def _pending(self, experience: Experience) -> _Slot:
-        slot = self._next_date(experience)
-        forecast = self._forecast(experience)
         wall = wall_time(_last_at(experience), self._zone)
-        if slot.after == forecast.history.dates[-1] and forecast.more_to_come(wall):
-            return _Slot(moment_of(forecast.expected_on(slot.after), self._zone), slot.after, gap=0)
-        return slot
+        forecast = self._forecast(experience)
+        today = forecast.history.date_of(wall)
+        if today <= forecast.history.dates[-1] and (forecast.more_to_come(wall) or self._was_straggler(experience)):
+            today = int(forecast.history.dates[-1])
+            return _Slot(moment_of(forecast.expected_on(today), self._zone), today, gap=0)
+        return self._next_date(experience)
+
+    def _was_straggler(self, experience: Experience) -> bool:
+        """Whether the last delivery was that of an earlier day's run, so that today's run is still to come."""
+        forecast, by_dag = self._forecast(experience), experience.dag.next_delivery()
+        wall = wall_time(_last_at(experience), self._zone)
+        if by_dag is None or experience.dag.period < DAY - HOUR or not forecast.slot_is_ahead(wall):
+            return False
+        return forecast.history.date_of(wall_time(by_dag, self._zone)) == forecast.history.date_of(wall)
 
     def _next_date(self, experience: Experience) -> _Slot:
         last_at = _last_at(experience)
         forecast = self._forecast(experience)
-        today = max(forecast.history.date_of(wall_time(last_at, self._zone)), int(forecast.history.dates[-1]))
-        # A delivery that taught nothing is not the coming slot's either, however close to it.
-        day = forecast.date_after_delivery(today) if today == forecast.history.dates[-1] else forecast.slot_after(today)
+        wall = wall_time(last_at, self._zone)
+        today = max(forecast.history.date_of(wall), int(forecast.history.dates[-1]))
+        if today == forecast.history.dates[-1]:
+            day = forecast.date_after_delivery(today)
+        elif forecast.slot_is_ahead(wall):
+            # A delivery that taught nothing is not the coming slot's either, however close to it.
+            day, today = today, forecast.slot_before(today)
+        else:
+            day = forecast.slot_after(today)
         at = moment_of(forecast.expected_on(day), self._zone)
         if len(experience.lasts) == 1:
             at = at.replace(microsecond=last_at.microsecond)

@@ -37,8 +37,11 @@ def list_skips(ledger: TheLedger, source: Name, limit: Limit = PAGE_SIZE, offset
 
 @router.post("/skips", status_code=201)
 def declare_skip(ledger: TheLedger, by: Editor, new: NewSkip) -> Skips:
-    """Skip the pending deadline or a span, of a source or of all with a tag."""
-    start, end = moment(new.start), moment(new.end, end_of_day=True)
+    """Skip the pending deadline or a span, of a source or of all with a tag.
+
+    A time without an offset is in the zone of each source's rule.
+    """
+    start, end = moment(new.start, None), moment(new.end, None, end_of_day=True)
     if new.source and not new.tag:
         return Skips(skips=[skips.skip_source(ledger, new.source, by=by, reason=new.reason, start=start, end=end)])
     if new.tag and not new.source:
