@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from sqlalchemy import func, select
 
 from airflow_timeliness.ledger import tables
+from airflow_timeliness.schedule.spelling import counted
 from faults.traffic import INTERVAL
 from tests.support.servers import wait_for
 
@@ -43,7 +44,7 @@ def kill_a_worker_in_mid_send(cluster, traffic):
     cluster.webhook.on_post = kill_the_sender
     alert_ids = lost.get(timeout=_PATIENCE)["text"].split()
     cluster.launch("worker-timeliness")
-    return f"it died with a message about {len(alert_ids)} alerts"
+    return f"it died while sending {counted(len(alert_ids), 'alert')}"
 
 
 def kill_an_api_server(cluster, traffic):
