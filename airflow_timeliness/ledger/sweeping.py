@@ -135,7 +135,7 @@ def _note_sweep(tx: Transaction, request: Sweep, now: datetime, backend_cursor: 
     values |= {"assets_read_at": now} if complete else {}
     if not tx.db.execute(tables.monitor.update().where(this).values(values)).rowcount:
         tx.insert_first(tables.monitor, dag_id=request.monitor, **values)
-    # After an outage of the scheduler every monitor looks stopped, and the first one back must not take the others' alerts.
+    # After an outage of the scheduler every monitor looks stopped. The first one back must not take the others' alerts.
     if now - since > STALE_AFTER:
         tx.db.execute(tables.monitor.delete().where(_monitor.swept_at < now - STALE_AFTER))
     outbox.settle_if_there_are_no_channels(tx)
