@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
+from airflow_timeliness.schedule.backtest import judge
 from airflow_timeliness.schedule.parsing import parse_rule
 from airflow_timeliness.schedule.rules import Rule
 from airflow_timeliness.schedule.terms import Arrival, Status
-from airflow_timeliness.schedule.watch import Judgement, Watch
+from airflow_timeliness.schedule.watch import Judgement
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,8 @@ def replay(times: Iterable[datetime], rule: Rule | Mapping[str, Any] | str) -> l
     :raises ValueError: If the rule is impossible or a time has no zone.
     """
     parsed = parse_rule(rule)
-    moments = sorted(map(in_utc, times))
-    if not moments:
-        return []
-    watch = Watch.blank(parsed, since=moments[0])
-    results = []
-    for moment in moments:
-        watch, judgement = watch.deliver(Arrival(moment))
-        results.append(JudgedDelivery.of(judgement))
-    return results
+    arrivals = map(Arrival, sorted(map(in_utc, times)))
+    return [JudgedDelivery.of(judgement) for _, judgement, _ in judge(arrivals, parsed)]
 
 
 def in_utc(moment: datetime) -> datetime:
