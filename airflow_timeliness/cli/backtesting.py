@@ -17,7 +17,7 @@ from airflow_timeliness.ledger.store import airflow_ledger
 from airflow_timeliness.names import checked_name
 from airflow_timeliness.schedule import backtest as backtests
 from airflow_timeliness.schedule.backtest import Backtest
-from airflow_timeliness.schedule.parsing import parse_rule
+from airflow_timeliness.schedule.parsing import parse_rule, schedule_only
 from airflow_timeliness.schedule.phrases import duration_text, moment_text
 from airflow_timeliness.schedule.rules import Learned, Rule
 from airflow_timeliness.schedule.spelling import zone_name
@@ -67,8 +67,7 @@ def _rule_on_trial(args: Namespace, name: str | None) -> Rule:
         rule = Learned(timezone=zone_name(args.timezone or "UTC"))
     else:
         rule = stated_rule(airflow_ledger(), name) or Learned()
-    keys = rule.schedule_keys().keys() - {"enabled"}
-    return parse_rule({key: value for key, value in rule.as_mapping().items() if key in keys})
+    return schedule_only(rule)
 
 
 def _history(args: Namespace, name: str | None) -> Recorded:

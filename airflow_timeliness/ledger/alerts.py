@@ -58,7 +58,6 @@ def list_alerts(
     as_of: datetime | None = None,
     before: int | None = None,
     limit: int | None = None,
-    offset: int = 0,
 ) -> list[Alert]:
     """Newest first, from the one after the id ``before``. With ``as_of``, as they stood then."""
     query = select(tables.alert, tables.source.c.name.label("source")).join_from(tables.alert, tables.source)
@@ -70,7 +69,7 @@ def list_alerts(
         query = query.where(_alert.raised_at <= viewed_moment(tx, as_of))
     if is_open is not None:
         query = query.where(still_open(as_of) if is_open else ~still_open(as_of))
-    rows = tx.db.execute(query.order_by(_alert.id.desc()).limit(limit).offset(offset)).mappings().all()
+    rows = tx.db.execute(query.order_by(_alert.id.desc()).limit(limit)).mappings().all()
 
     messages = defaultdict(list)
     for batch in batches([row["id"] for row in rows]):
@@ -91,8 +90,10 @@ def _as_it_stood(alert: Alert, as_of: datetime) -> Alert:
     if alert.acknowledged_at and alert.acknowledged_at > as_of:
         alert.acknowledged_at = alert.acknowledged_by = None
     for message in alert.messages:
-        if message.sent_at and message.sent_at > as_of:
-            message.sent_at = message.sent_through = None
+        if message.sent_at is None or message.sent_at > as_of:
+            # Attempts carry no time, so any of them may have come later.
+            message.sent_at = message.sent_through = message.error = None
+            message.attempts = 0
     return alert
 
 

@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Select, select
 from airflow_timeliness.ledger import tables
 from airflow_timeliness.ledger.errors import NotFound
 from airflow_timeliness.ledger.source import source_id
+from airflow_timeliness.ledger.standings import viewed_moment
 from airflow_timeliness.ledger.store import AnyRow, Ledger, Transaction, reads
 from airflow_timeliness.schedule.terms import Status
 
@@ -66,11 +67,11 @@ def known_at(as_of: datetime | None) -> list[ColumnElement[bool]]:
 
 @reads
 def list_deliveries(
-    tx: Transaction, name: str, *, as_of: datetime | None = None, limit: int | None = None, offset: int = 0
+    tx: Transaction, name: str, *, as_of: datetime | None = None, limit: int | None = None
 ) -> list[Delivery]:
     """Newest first. With ``as_of``, those that were known then."""
     query = select(tables.delivery).where(_delivery.source_id == source_id(tx, name), *known_at(as_of))
-    return [Delivery.of(row) for row in tx.db.execute(query.order_by(*_NEWEST_FIRST).limit(limit).offset(offset))]
+    return [Delivery.of(row) for row in tx.db.execute(query.order_by(*_NEWEST_FIRST).limit(limit))]
 
 
 @reads
@@ -78,7 +79,8 @@ def page_of_deliveries(
     tx: Transaction, name: str, *, limit: int, before: int | None = None, as_of: datetime | None = None
 ) -> list[ListedDelivery]:
     """Newest first, from the one after the id ``before``. Unlike an offset, that costs the same on every page."""
-    query = listed_deliveries().where(_delivery.source_id == source_id(tx, name), *known_at(as_of))
+    known = known_at(as_of and viewed_moment(tx, as_of))
+    query = listed_deliveries().where(_delivery.source_id == source_id(tx, name), *known)
     if before is not None:
         at = tx.db.scalar(select(_delivery.delivered_at).where(_delivery.id == before))
         if at is None:
@@ -88,9 +90,9 @@ def page_of_deliveries(
 
 
 @reads
-def get_delivery(tx: Transaction, name: str, delivery_id: int) -> Delivery:
+def get_delivery(tx: Transaction, name: str, delivery_id: int, *, as_of: datetime | None = None) -> Delivery:
     this = (_delivery.source_id == source_id(tx, name), _delivery.id == delivery_id)
-    row = tx.db.execute(select(tables.delivery).where(*this)).first()
+    row = tx.db.execute(select(tables.delivery).where(*this, *known_at(as_of and viewed_moment(tx, as_of)))).first()
     if row is None:
         raise NotFound(f"{name!r} has no delivery {delivery_id}.")
     return Delivery.of(row)

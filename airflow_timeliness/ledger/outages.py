@@ -21,10 +21,17 @@ class Outage(NamedTuple):
     """None while it lasts."""
 
 
-def outages_between(tx: Transaction, start: datetime, end: datetime, of_source: int | None = None) -> Iterator[Outage]:
+def outages_between(
+    tx: Transaction, start: datetime, end: datetime, of_source: int | None = None, as_of: datetime | None = None
+) -> Iterator[Outage]:
     """Those that overlap the period, in no order. Alerts alone would miss what was imported or never swept."""
     delivery, alert, source = tables.delivery.c, tables.alert.c, tables.source.c
     is_delayed = delivery.status == Status.DELAYED.value
+    if as_of is not None:
+        # A later delivery shows that an outage was open at the moment. One that was imported later shows nothing.
+        is_delayed &= ~(
+            delivery.imported & (delivery.recorded_at > as_of) & (delivery.recorded_at > delivery.delivered_at)
+        )
     ended_by_delivery = select(delivery.source_id, delivery.deadline, delivery.delivered_at).where(
         is_delayed, delivery.delivered_at >= start, delivery.deadline < end
     )

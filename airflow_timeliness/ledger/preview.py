@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
 from itertools import islice
+from operator import attrgetter
 from typing import Self
 
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 
-from airflow_timeliness.ledger import tables
+from airflow_timeliness.ledger import airflow_tables, tables
 from airflow_timeliness.ledger.source import Source, unknown_source
 from airflow_timeliness.ledger.store import Transaction, reads
 from airflow_timeliness.ledger.variables import digest
 from airflow_timeliness.schedule.backtest import Backtest, backtest
-from airflow_timeliness.schedule.parsing import parse_rule
-from airflow_timeliness.schedule.rules import Rule
+from airflow_timeliness.schedule.parsing import parse_rule, schedule_only
+from airflow_timeliness.schedule.replay import in_utc
+from airflow_timeliness.schedule.rules import CalendarRule, Rule
 from airflow_timeliness.schedule.terms import Arrival, Skip
 from airflow_timeliness.schedule.watch import Watch
 
@@ -72,26 +74,41 @@ def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
         watch = Watch.blank(rule, now).afresh(lambda *_: [], [], now)
     else:
         watch = source.watch.under(rule, source.history, source.skips, now)
-        arrivals, in_force = source.history(rule, BACKTESTED + 1), source.watch.rule
-        if len(arrivals) > 1:
-            trial = _trial(rule, arrivals, source.skips)
-            if in_force.schedule_keys() != rule.schedule_keys():
-                trial_in_force = _trial(in_force, arrivals, source.skips)
+        trial = _trial(source, rule)
+        if trial and source.watch.rule.schedule_keys() != rule.schedule_keys():
+            trial_in_force = _trial(source, source.watch.rule)
+    skips = source.skips if source else []
+    if source is None or source.watch.rule.asset != rule.asset:
+        watch = _after_events_of_new_asset(tx, watch, skips, now)
     return Preview(
         rule=rule.in_words(),
         enabled=rule.enabled,
         explanation=watch.due.explanation if watch.due else "",
         overdue=watch.is_overdue(now),
-        deadlines=_deadlines(watch, source.skips if source else [], now),
+        deadlines=_deadlines(watch, skips, now),
         backtest=trial,
         backtest_in_force=trial_in_force,
     )
 
 
-def _trial(rule: Rule, arrivals: Sequence[Arrival], skips: Sequence[Skip]) -> Trial:
+def _after_events_of_new_asset(tx: Transaction, watch: Watch, skips: Sequence[Skip], now: datetime) -> Watch:
+    """Saving a calendar rule records its asset's events since the previous deadline, which may meet the pending one."""
+    rule = watch.rule
+    if not (rule.asset and isinstance(rule, CalendarRule) and watch.due):
+        return watch
+    since = max(filter(None, [rule.calendar().before(watch.due.deadline), watch.last_delivered_at]))
+    ids = airflow_tables.asset_ids(tx.db, [rule.asset]).get(rule.asset, [])
+    events = sorted(airflow_tables.asset_events(tx.db, ids, since, now), key=attrgetter("timestamp"))
+    for event in events[-BACKTESTED:]:
+        run = airflow_tables.find_run(tx.db, event.dag_id, event.run_id) if event.run_id else None
+        watch, _ = watch.deliver(Arrival(in_utc(event.timestamp), run), skips)
+    return watch
+
+
+def _trial(source: Source, rule: Rule) -> Trial | None:
     """The editor asks at every pause in typing, mostly about a schedule that it has asked about before."""
-    schedule = {key: value for key, value in rule.as_mapping().items() if key in rule.schedule_keys()}
-    return _remembered_trial(parse_rule(schedule), tuple(arrivals), tuple(skips))
+    arrivals = tuple(source.history(rule, BACKTESTED + 1))
+    return _remembered_trial(schedule_only(rule), arrivals, tuple(source.skips)) if len(arrivals) > 1 else None
 
 
 @lru_cache(maxsize=32)

@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 
 from airflow_timeliness.ledger import tables
 from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.history import known_at
 from airflow_timeliness.ledger.outages import outages_between
 from airflow_timeliness.ledger.overview import EVERY_SOURCE, Selection
 from airflow_timeliness.ledger.source import source_id
@@ -50,7 +51,13 @@ class Report(BaseModel):
 
 @reads
 def get_report(
-    tx: Transaction, start: datetime, end: datetime, selection: Selection = EVERY_SOURCE, *, name: str | None = None
+    tx: Transaction,
+    start: datetime,
+    end: datetime,
+    selection: Selection = EVERY_SOURCE,
+    *,
+    name: str | None = None,
+    as_of: datetime | None = None,
 ) -> Report:
     """Owners, tags and rules are today's."""
     end = min(end, tx.now())
@@ -59,7 +66,9 @@ def get_report(
     of_source = None if name is None else source_id(tx, name)
     source, rule, delivery = tables.source.c, tables.rule.c, tables.delivery.c
     chosen = select(source.id).join(tables.rule, rule.id == source.rule_id).where(*selection.conditions(source.name))
-    counts = select(delivery.source_id, delivery.status, func.count()).where(delivery.delivered_at.between(start, end))
+    counts = select(delivery.source_id, delivery.status, func.count()).where(
+        delivery.delivered_at.between(start, end), *known_at(as_of)
+    )
     if of_source is not None:
         chosen, counts = chosen.where(source.id == of_source), counts.where(delivery.source_id == of_source)
     elif selection != EVERY_SOURCE:
@@ -72,7 +81,7 @@ def get_report(
     for id_, status, number in tx.db.execute(counts.group_by(delivery.source_id, delivery.status)):
         if tally := tallies.get(id_):
             setattr(tally, Status(status).name.lower(), number)
-    for outage in outages_between(tx, start, end, of_source):
+    for outage in outages_between(tx, start, end, of_source, as_of):
         if tally := tallies.get(outage.source_id):
             seconds = (min(outage.ends_at or end, end) - max(outage.starts_at, start)).total_seconds()
             tally.outages += 1

@@ -36,6 +36,12 @@ def parse_rule(rule: Rule | Mapping[str, Any] | str) -> Rule:
     return _from_text(rule) if isinstance(rule, str) else _from_mapping(rule)
 
 
+def schedule_only(rule: Rule) -> Rule:
+    """The rule as it is tried on a history: enabled, and without the keys that say who is told."""
+    keys = rule.schedule_keys().keys() - {"enabled"}
+    return parse_rule({key: value for key, value in rule.as_mapping().items() if key in keys})
+
+
 @lru_cache(maxsize=16_384)
 def _from_text(text: str) -> Rule:
     try:

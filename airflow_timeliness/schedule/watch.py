@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any, Self
 
 from airflow_timeliness.schedule.learned_schedule import LearnedSchedule
-from airflow_timeliness.schedule.rules import Learned, Rule, TimeBetween
+from airflow_timeliness.schedule.rules import CalendarRule, Learned, Rule, TimeBetween
 from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Status
 
 History = Callable[[Rule, int], Sequence[Arrival]]
@@ -100,7 +100,11 @@ class Watch:
         # With room on both sides, as a re-run moves a learned expectation a little, and an edit a stated one.
         following = self.schedule.advance(self.due, expected_at, self.memory)
         room = min((following.expected_at - expected_at) / 2, timedelta(hours=12))
-        return Skip(max(expected_at - room, min(now, expected_at)), expected_at + room)
+        starts_at = max(expected_at - room, min(now, expected_at))
+        if isinstance(self.rule, CalendarRule):
+            # The deadline before may be much nearer than the one after.
+            starts_at = max(starts_at, expected_at - (expected_at - self.rule.calendar().before(expected_at)) / 2)
+        return Skip(starts_at, expected_at + room)
 
     def restoring(self, history: History, skips: Sequence[Skip], now: datetime) -> Self:
         """After a skip is cancelled: bring back its deadlines that are still ahead and that no delivery has met."""

@@ -4,6 +4,8 @@ import pytest
 
 from airflow_timeliness import wire
 from airflow_timeliness.ledger import outbox, tables
+from airflow_timeliness.ledger.history_import import import_history
+from airflow_timeliness.ledger.past_deliveries import PastDelivery
 from airflow_timeliness.ledger.store import airflow_ledger
 from airflow_timeliness.operators.record import RecordDeliveryOperator
 from tests.support.world import DAILY, at
@@ -129,6 +131,8 @@ def test_links_keep_the_filters_and_the_moment(op, local_world):
     [
         ("/?as_of=2030-01-01", 400, "is in the future"),
         ("/?as_of=yesterday", 400, "'yesterday' is not a time"),
+        ("/delivery?name=orders&id=1&as_of=2030-01-01", 400, "is in the future"),
+        ("/api/v1/deliveries?source=orders&as_of=2030-01-01", 400, "is in the future"),
         ("/alerts?as_of=0001-01-01", 400, "is not a time"),
         ("/?limit=1001", 422, "less than or equal to 1000"),
         ("/?search=%00", 422, "'search'"),
@@ -140,3 +144,50 @@ def test_links_keep_the_filters_and_the_moment(op, local_world):
 def test_a_bad_address_gets_a_page_that_names_the_cause(op, local_world, address, status, words):
     local_world.watch(DAILY)
     assert words in text_of(soup_of(op.get(address), status))
+
+
+@pytest.mark.parametrize("meanwhile", ["a colleague's skip", "the delivery"])
+def test_a_skip_form_left_open_does_not_skip_a_later_deadline(op, local_world, meanwhile):
+    def form_of(answer, status):
+        hidden = soup_of(answer, status).select("form.card [type=hidden]")
+        return {field["name"]: field["value"] for field in hidden} | {"reason": "Closed"}
+
+    local_world.watch(DAILY)
+    local_world.sweep("5 07:00")
+    form = form_of(op.get("/skip?name=orders"), 200)
+    if meanwhile == "the delivery":
+        local_world.deliver()
+    else:
+        soup_of(op.post("/skip?name=orders", data=form))
+    refused = op.post("/skip?name=orders", data=form)
+    assert local_world.standing().deadline == at("6 06:00")
+    assert "Nothing was skipped" in text_of(soup_of(refused, 409))
+    op.post("/skip?name=orders", data=form_of(refused, 409))
+    assert local_world.standing().deadline == at("7 06:00")
+
+
+def test_a_past_view_knows_nothing_of_a_later_import(op, local_world):
+    local_world.watch(DAILY)
+    local_world.sweep("5 06:01")
+    local_world.go("7 09:00")
+
+    def view():
+        page = soup_of(op.get("/source?name=orders&as_of=2026-01-07T08:00:00Z"))
+        return [text_of(page.select_one(part)) for part in ("#standing", "#chart", "#deliveries")]
+
+    before = view()
+    past = [PastDelivery(at(when)) for when in ("5 07:00", "6 05:00", "7 05:00")]
+    assert import_history(local_world.ledger, "orders", past, by="ann").imported == 3
+    assert view() == before
+    query = {"name": "orders", "id": local_world.history()[0].id, "as_of": "2026-01-07T08:00:00Z"}
+    assert op.get("/delivery", params=query).status_code == 404
+
+
+def test_a_past_view_shows_no_error_of_a_later_attempt_to_send(op, local_world):
+    local_world.watch(DAILY)
+    local_world.sweep("5 06:01")
+    ledger = local_world.go("5 06:03")
+    [alert] = outbox.lease(ledger, wire.Lease(monitor="monitor", channel="default", token="t")).alerts
+    outbox.settle(ledger, wire.Settle(token="t", channel="default", message_ids=alert.message_ids, error="Refused"))
+    message = soup_of(op.get("/alerts?as_of=2026-01-05T06:02:00Z")).select_one(".message")
+    assert text_of(message) == "default: waiting"

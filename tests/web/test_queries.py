@@ -178,3 +178,29 @@ def test_disabling_does_not_overwrite_a_rule_that_is_being_mended(local_world):
     with pytest.raises(LedgerError, match="Mend the rule of 'orders' first"):
         set_enabled(local_world.ledger, "orders", enabled=False, by="ann")
     assert get_rule(local_world.ledger, "orders").text == "mode: daily\ntime: soon"
+
+
+def test_the_rule_in_force_is_tried_on_the_runs_that_a_draft_ignores(local_world):
+    local_world.watch(DAILY)
+    for when in ("5 05:00", "6 05:00", "7 05:00"):
+        local_world.deliver(when, task=local_world.run(when, run_type="manual" if when == "6 05:00" else "scheduled"))
+    preview = preview_rule(local_world.ledger, "orders", json.dumps(DAILY | {"ignore_runs": ["manual"]}))
+    assert (preview.backtest.delayed, preview.backtest_in_force.delayed) == (1, 0)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_preview_sees_todays_event_of_a_new_asset_as_saving_does(local_world, exists):
+    if exists:
+        local_world.watch(DAILY)
+    local_world.asset_event("5 04:00")
+    rule = DAILY | {"asset": "rates"}
+    preview = preview_rule(local_world.go("5 05:00"), "orders", json.dumps(rule))
+    local_world.watch(rule)
+    assert preview.deadlines[0] == local_world.standing().deadline == at("6 06:00")
+
+
+def test_a_plain_skip_does_not_reach_back_over_the_deadline_before_it(local_world):
+    local_world.watch({"mode": "cron", "cron": "0 6,7 * * *"})
+    first, _ = (skip_source(local_world.ledger, "orders", by="ann") for _ in range(2))
+    cancel_skip(local_world.ledger, first.id, by="ann")
+    assert local_world.standing().deadline == at("5 06:00")

@@ -105,3 +105,8 @@ def test_a_rule_from_the_environment_is_read_only(op, local_world, monkeypatch):
     assert page.select("[value=save]") == []
     assert "Disable" not in text_of(soup_of(op.get("/source?name=orders")).select_one("#standing"))
     assert "Change it there" in text_of(soup_of(op.post(EDITOR, data=fields_of(editor) | {"action": "save"}), 400))
+
+
+def test_half_a_surrogate_pair_is_shown_as_it_was_typed(op):
+    form = fields_of(op.get(EDITOR)) | {"action": "switch_view", "tags": r'["\ud800"]'}
+    assert r'"\ud800"' in fields_of(op.post(EDITOR, data=form))["text"][0]

@@ -89,7 +89,8 @@ class Page:
 
     def render(self, template: str, status: int = 200, **values: Any) -> HTMLResponse:
         text = _TEMPLATES.get_template(template).render(values, page=self, status=status)
-        return HTMLResponse(text, status, _HEADERS)
+        # JSON can spell half of a surrogate pair, which UTF-8 cannot.
+        return HTMLResponse(text.encode(errors="backslashreplace"), status, _HEADERS)
 
     def after(self, done: str, path: str = "", /, **query: object) -> RedirectResponse:
         """Where to go once a change is made. ``done`` names the sentence that confirms it."""

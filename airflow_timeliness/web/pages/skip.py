@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Response
 from pydantic import BaseModel
 
 from airflow_timeliness.ledger import skips
-from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.errors import Conflict, LedgerError
 from airflow_timeliness.ledger.overview import Selection, get_overview, get_profile
 from airflow_timeliness.ledger.preview import next_deadlines
+from airflow_timeliness.ledger.standings import get_standing
 from airflow_timeliness.ledger.store import Ledger
 from airflow_timeliness.web.access import EDITORS_ONLY, Editor, TheLedger
 from airflow_timeliness.web.pages.page import Page, ThePage
@@ -26,6 +28,8 @@ class SkipForm(BaseModel):
     start: str = ""
     end: str = ""
     reason: str = ""
+    deadline: datetime | None = None
+    """The pending one, as the form showed it."""
 
 
 @router.get("/skip", dependencies=[EDITORS_ONLY])
@@ -43,17 +47,24 @@ def declare_skip(
             start, end = moment(form.start, page.zone), moment(form.end, page.zone, end_of_day=True)
             if end is None:
                 raise LedgerError("Say until when nothing is coming.")
+        elif form.deadline and form.deadline != get_standing(ledger, name).deadline:
+            raise Conflict(
+                "Nothing was skipped: a delivery, another skip or a change of the rule has moved the deadline since "
+                "you opened this page. The one now pending is shown below."
+            )
         declare = skips.skip_tag if tag else skips.skip_source
         declare(ledger, tag or name, by=by, reason=form.reason.strip(), start=start, end=end)
     except LedgerError as error:
-        return _form(page, ledger, name, tag, form, str(error))
+        return _form(page, ledger, name, tag, form, error)
     return page.after("skipped", tag=tag) if tag else page.after("skipped", "source", name=name)
 
 
-def _form(page: Page, ledger: Ledger, name: str, tag: str | None, form: SkipForm, problem: str = "") -> Response:
+def _form(
+    page: Page, ledger: Ledger, name: str, tag: str | None, form: SkipForm, problem: LedgerError | None = None
+) -> Response:
     return page.render(
         "skip.html",
-        400 if problem else 200,
+        409 if isinstance(problem, Conflict) else 400 if problem else 200,
         form=form,
         problem=problem,
         longest_reason=skips.MAX_REASON_CHARS,

@@ -66,7 +66,9 @@ def source_page(
         source=source,
         now=now,
         health=health(ledger),
-        tallies={days: get_report(ledger, now - timedelta(days), now, name=name).total for days in (30, 90)},
+        tallies={
+            days: get_report(ledger, now - timedelta(days), now, name=name, as_of=as_of).total for days in (30, 90)
+        },
         chart=Chart(timeline, source, page.zone),
         ranges=_RANGES,
         range=range,
@@ -90,7 +92,7 @@ def _range_that_holds(deliveries: Sequence[ListedDelivery], now: datetime) -> Ra
 
 @router.get("/delivery")
 def delivery_page(page: PageAsOf, ledger: TheLedger, name: Name, id: Id) -> Response:
-    delivery = get_delivery(ledger, name, id)
+    delivery = get_delivery(ledger, name, id, as_of=page.as_of)
     return page.render("delivery.html", name=name, delivery=delivery, checks=check_results(delivery))
 
 

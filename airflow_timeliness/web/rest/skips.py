@@ -21,7 +21,7 @@ class NewSkip(BaseModel):
     source: wire.SourceName | None = None
     tag: Text = Field(default=None, description="In place of `source`: every source with this tag.")
     reason: str = Field(default="", max_length=MAX_REASON_CHARS)
-    start: Text = Field(default=None, description="ISO 8601. Without it, the span takes in the pending deadline.")
+    start: Text = Field(default=None, description="ISO 8601. Without it, the span begins now and ends an outage.")
     end: Text = Field(default=None, description="ISO 8601. Without it, only the pending deadline is skipped.")
 
 
