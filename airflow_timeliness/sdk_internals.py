@@ -1,4 +1,4 @@
-"""Every use of the task SDK's private parts."""
+"""What tasks need to know from the task SDK's private parts."""
 
 from __future__ import annotations
 

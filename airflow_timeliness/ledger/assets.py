@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import func, select
@@ -18,6 +19,7 @@ from airflow_timeliness.ledger.store import AnyRow, Transaction, batches, reads,
 from airflow_timeliness.schedule.replay import in_utc
 from airflow_timeliness.schedule.rules import CalendarRule
 from airflow_timeliness.schedule.terms import Arrival
+from airflow_timeliness.schedule.watch import Watch
 from airflow_timeliness.wire import AlertKind
 
 # An event can commit well after the time it carries, so each read goes back over the end of the one before.
@@ -45,16 +47,29 @@ def record_events_of(tx: Transaction, name: str) -> None:
 
 def follow_asset(source: Source) -> None:
     """Start on the asset that the source's rule has come to name, or stop."""
-    rule, since = source.watch.rule, source.now - _GRACE
-    if rule.asset and isinstance(rule, CalendarRule):
-        # Today's event may have come before the rule did, and then today's deadline is met.
+    asset = source.watch.rule.asset
+    if asset:
         source.ensure_deadline()
-        if due := source.watch.due:
-            since = min(
-                since, max(filter(None, [rule.calendar().before(due.deadline), source.watch.last_delivered_at]))
-            )
-    source.columns |= {"asset": rule.asset, "asset_since": since if rule.asset else None}
+    earlier = events_before_following(source.tx, source.watch, source.now)
+    since = min([source.now - _GRACE, *(event.timestamp - timedelta.resolution for event in earlier)])
+    source.columns |= {"asset": asset, "asset_since": since if asset else None}
     record_events(source, from_the_start=True)
+
+
+def events_before_following(tx: Transaction, watch: Watch, now: datetime) -> list[AnyRow]:
+    """Today's event may have come before a calendar rule named its asset, and then today's deadline is met."""
+    rule = watch.rule
+    if not (rule.asset and isinstance(rule, CalendarRule) and watch.due):
+        return []
+    since = max(filter(None, [rule.calendar().before(watch.due.deadline), watch.last_delivered_at]))
+    ids = airflow_tables.asset_ids(tx.db, [rule.asset]).get(rule.asset, [])
+    events = sorted(airflow_tables.asset_events(tx.db, ids, since, now), key=attrgetter("timestamp"))
+    return events[-watch.schedule.lookback :]
+
+
+def arrival_of(tx: Transaction, event: AnyRow) -> Arrival:
+    run = airflow_tables.find_run(tx.db, event.dag_id, event.run_id) if event.run_id else None
+    return Arrival(in_utc(event.timestamp), run)
 
 
 @reads
@@ -86,9 +101,8 @@ def record_events(source: Source, *, from_the_start: bool = False) -> None:
         return
     unrecorded = _unrecorded_events(source.tx, [source.columns], source.now, from_the_start=from_the_start)
     for event in unrecorded.get(source.id, []):
-        run = airflow_tables.find_run(source.tx.db, event.dag_id, event.run_id) if event.run_id else None
         task = {name: getattr(event, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
-        deliver(source, Arrival(in_utc(event.timestamp), run), request_digest=event_digest(event), **task)
+        deliver(source, arrival_of(source.tx, event), request_digest=event_digest(event), **task)
 
 
 def event_digest(event: AnyRow) -> str:

@@ -6,20 +6,19 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
 from itertools import islice
-from operator import attrgetter
 from typing import Self
 
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 
-from airflow_timeliness.ledger import airflow_tables, tables
+from airflow_timeliness.ledger import tables
+from airflow_timeliness.ledger.assets import arrival_of, events_before_following
 from airflow_timeliness.ledger.source import Source, unknown_source
 from airflow_timeliness.ledger.store import Transaction, reads
 from airflow_timeliness.ledger.variables import digest
 from airflow_timeliness.schedule.backtest import Backtest, backtest
 from airflow_timeliness.schedule.parsing import parse_rule, schedule_only
-from airflow_timeliness.schedule.replay import in_utc
-from airflow_timeliness.schedule.rules import CalendarRule, Rule
+from airflow_timeliness.schedule.rules import Rule
 from airflow_timeliness.schedule.terms import Arrival, Skip
 from airflow_timeliness.schedule.watch import Watch
 
@@ -79,7 +78,8 @@ def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
             trial_in_force = _trial(source, source.watch.rule)
     skips = source.skips if source else []
     if source is None or source.watch.rule.asset != rule.asset:
-        watch = _after_events_of_new_asset(tx, watch, skips, now)
+        for event in events_before_following(tx, watch, now):
+            watch, _ = watch.deliver(arrival_of(tx, event), skips)
     return Preview(
         rule=rule.in_words(),
         enabled=rule.enabled,
@@ -89,20 +89,6 @@ def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
         backtest=trial,
         backtest_in_force=trial_in_force,
     )
-
-
-def _after_events_of_new_asset(tx: Transaction, watch: Watch, skips: Sequence[Skip], now: datetime) -> Watch:
-    """Saving a calendar rule records its asset's events since the previous deadline, which may meet the pending one."""
-    rule = watch.rule
-    if not (rule.asset and isinstance(rule, CalendarRule) and watch.due):
-        return watch
-    since = max(filter(None, [rule.calendar().before(watch.due.deadline), watch.last_delivered_at]))
-    ids = airflow_tables.asset_ids(tx.db, [rule.asset]).get(rule.asset, [])
-    events = sorted(airflow_tables.asset_events(tx.db, ids, since, now), key=attrgetter("timestamp"))
-    for event in events[-BACKTESTED:]:
-        run = airflow_tables.find_run(tx.db, event.dag_id, event.run_id) if event.run_id else None
-        watch, _ = watch.deliver(Arrival(in_utc(event.timestamp), run), skips)
-    return watch
 
 
 def _trial(source: Source, rule: Rule) -> Trial | None:
