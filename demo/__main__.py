@@ -77,18 +77,19 @@ def watch(standalone: subprocess.Popen[bytes], home: Path, url: str) -> None:
     # Airflow reads its settings when it is imported.
     from airflow_timeliness.ledger.alerts import list_alerts
     from airflow_timeliness.ledger.store import airflow_ledger
-    from demo.seed import seed
+    from demo.seed import seed, start_story
 
     seed(airflow_ledger())
     password = json.loads((home / "simple_auth_manager_passwords.json.generated").read_text())["admin"]
     print(
         f"\nAirflow is at {url}\nLog in as admin with the password {password}\n\n"
         "The source orders delivers every minute. partner_feed delivers once and then stops, so its alert\n"
-        "will show here in about three minutes. Trigger the DAG partner_feed then, to see it arrive late.\n\n"
+        "will show here in about two minutes. Trigger the DAG partner_feed then, to see it arrive late.\n\n"
         f"In another terminal, try: {os.path.relpath(home / 'airflow')} timeliness status\nCtrl-C stops the demo.\n"
     )
     shown = 0
     while standalone.poll() is None:
+        start_story(airflow_ledger())
         for alert in reversed(list_alerts(airflow_ledger(), limit=100)):
             if alert.id > shown:
                 print(f"{alert.raised_at:%H:%M:%S %Z}  ALERT {alert.kind}: {alert.summary}")

@@ -4,16 +4,9 @@ orders:
   owner: shop-team
   tags: [shop]
   description: Orders from the web shop.
-partner_feed:
-  mode: time_between
-  interval: 90 seconds
-  owner: partner-desk
-  tags: [partners]
-  description: The partner's price file. Trigger the DAG partner_feed to deliver it.
 exchange_rates:
-  mode: cron
-  cron: 15 * * * *
-  earliest: 1 hour before
+  mode: time_between
+  interval: 90 minutes
   asset: exchange_rates
   owner: finance-data
   tags: [finance]

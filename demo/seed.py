@@ -16,13 +16,20 @@ from airflow_timeliness.ledger.history_import import import_history
 from airflow_timeliness.ledger.past_deliveries import PastDelivery
 from airflow_timeliness.ledger.rulebook import set_rule
 from airflow_timeliness.ledger.skips import skip_source
-from airflow_timeliness.ledger.standings import get_standing
+from airflow_timeliness.ledger.standings import get_standing, list_standings
 from airflow_timeliness.ledger.store import Ledger
 
 HERE = Path(__file__).parent
 WEEK = timedelta(weeks=1)
-# Nothing delivers to the sources with a real past, and their alerts would get in the way of partner_feed's.
+# Other sources' alerts would get in the way of partner_feed's.
 QUIET_START = timedelta(minutes=30)
+PARTNER_FEED = {
+    "mode": "time_between",
+    "interval": "1 minute",
+    "owner": "partner-desk",
+    "tags": ["partners"],
+    "description": "The partner's price file. Trigger the DAG partner_feed to deliver it.",
+}
 
 
 def seed(ledger: Ledger) -> None:
@@ -30,6 +37,15 @@ def seed(ledger: Ledger) -> None:
         set_rule(ledger, source, json.dumps(rule), by="demo")
         if (history := HERE / "histories" / f"{source}.csv").exists():
             give_past(ledger, source, read_history_file(str(history)), ZoneInfo(rule.get("timezone", "UTC")))
+        deadline = get_standing(ledger, source).deadline
+        if rule["mode"] != "time_between" and deadline and deadline < ledger.clock() + QUIET_START:
+            skip_source(ledger, source, by="demo", reason="The demo started just before this deadline.")
+
+
+def start_story(ledger: Ledger) -> None:
+    """partner_feed gets its rule once it has delivered, so that on a slow machine too it is in time first."""
+    if any(one.source == "partner_feed" and not one.has_variable for one in list_standings(ledger)):
+        set_rule(ledger, "partner_feed", json.dumps(PARTNER_FEED), by="demo")
 
 
 def give_past(ledger: Ledger, source: str, times: Sequence[datetime], zone: ZoneInfo) -> None:
@@ -39,6 +55,3 @@ def give_past(ledger: Ledger, source: str, times: Sequence[datetime], zone: Zone
     # Added to the local time, so that 09:00 stays 09:00 in winter.
     moved = [PastDelivery((time.astimezone(zone) + shift).astimezone(UTC)) for time in times]
     import_history(ledger, source, moved, by="demo")
-    deadline = get_standing(ledger, source).deadline
-    if deadline and deadline < now + QUIET_START:
-        skip_source(ledger, source, by="demo", reason="The demo started just before this deadline.")
