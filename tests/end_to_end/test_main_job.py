@@ -64,10 +64,20 @@ def api(airflow):
     return airflow.client("admin")
 
 
+def post(api, path, body):
+    """On SQLite, Airflow's audit log can time out on the lock of a task's request. That is a 500, and no change."""
+
+    def answer():
+        response = api.post(path, json=body)
+        return response.status_code != 500 and response.raise_for_status().json()
+
+    return wait_for(answer, f"Airflow to take {path}")
+
+
 def trigger(api, dag_id):
     """Returns a function that gives the state of the run's one task."""
     wait_for(lambda: api.get(f"/api/v2/dags/{dag_id}").is_success, f"the DAG {dag_id}", pause=1)
-    run = api.post(f"/api/v2/dags/{dag_id}/dagRuns", json={"logical_date": None}).raise_for_status().json()
+    run = post(api, f"/api/v2/dags/{dag_id}/dagRuns", {"logical_date": None})
     tasks = f"/api/v2/dags/{dag_id}/dagRuns/{run['dag_run_id']}/taskInstances"
     return lambda: api.get(tasks).json()["task_instances"][0]["state"]
 
@@ -77,7 +87,7 @@ def has_succeeded(api, dag_id):
 
 
 def set_rule(api, source, rule):
-    api.post("/api/v2/variables", json={"key": f"timeliness__{source}", "value": json.dumps(rule)}).raise_for_status()
+    post(api, "/api/v2/variables", {"key": f"timeliness__{source}", "value": json.dumps(rule)})
 
 
 def test_the_provider_is_listed(airflow):
