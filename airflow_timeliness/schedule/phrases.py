@@ -1,7 +1,8 @@
-"""Moments and durations in words."""
+"""Moments, durations, lists and places in words."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta, tzinfo
 
 from airflow_timeliness.schedule.spelling import WEEKDAYS, counted
@@ -21,3 +22,12 @@ def duration_text(duration: timedelta) -> str:
         parts = [(days, "day"), (hours, "hour")] if days else [(hours, "hour"), (minutes, "minute")]
         return " ".join(counted(number, unit) for number, unit in parts if number)
     return counted(minutes, "minute") if minutes else counted(max(seconds, 1), "second")
+
+
+def listed(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def ordinal(number: int) -> str:
+    return f"{number}{'th' if 10 < number < 14 else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime as dt
 from abc import abstractmethod
-from collections.abc import Iterable
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -16,14 +15,15 @@ from airflow_timeliness.schedule.calendar_schedule import CalendarSchedule
 from airflow_timeliness.schedule.calendars import Calendar
 from airflow_timeliness.schedule.days_off import DaysOff, days_off
 from airflow_timeliness.schedule.interval_schedule import IntervalSchedule
-from airflow_timeliness.schedule.learned import Learner
+from airflow_timeliness.schedule.learned import Learner, margin
 from airflow_timeliness.schedule.learned_schedule import LearnedSchedule
+from airflow_timeliness.schedule.phrases import listed, ordinal
 from airflow_timeliness.schedule.spelling import WEEKDAYS, Span, clock_text
 from airflow_timeliness.schedule.terms import Arrival, Schedule
 
 DEFAULT_CHANNEL = "default"
-SENSITIVITIES = ("very_low", "low", "moderate", "high", "very_high")
-MEMORIES = ("short", "moderate", "long")
+SENSITIVITIES = tuple(margin.SENSITIVITIES)
+MEMORIES = tuple(margin.MEMORIES)
 RUN_TYPES = ("backfill", "manual", "scheduled", "asset_triggered", "asset_materialization", "operator_triggered")
 
 
@@ -100,7 +100,7 @@ class _RuleWithHolidays(Rule):
     def _holiday_words(self) -> str:
         names = [f"{name} holidays" for name in self.holidays.calendars]
         names += [spelling.counted(len(self.holidays.dates), "listed date")] if self.holidays.dates else []
-        return f", except on {_joined(names)}" if names else ""
+        return f", except on {listed(names)}" if names else ""
 
 
 class CalendarRule(_RuleWithHolidays):
@@ -153,7 +153,7 @@ class Weekly(_OneTimeOfDay):
         return day.weekday() in self.weekdays
 
     def _days_in_words(self) -> str:
-        return "Weekdays" if self.weekdays == (0, 1, 2, 3, 4) else _joined(f"{WEEKDAYS[d]}s" for d in self.weekdays)
+        return "Weekdays" if self.weekdays == (0, 1, 2, 3, 4) else listed(f"{WEEKDAYS[d]}s" for d in self.weekdays)
 
 
 class Monthly(_OneTimeOfDay):
@@ -173,7 +173,7 @@ class Monthly(_OneTimeOfDay):
         return calendars.is_business_day_of_month(day, self.business_days, self.holidays)
 
     def _days_in_words(self) -> str:
-        days = _joined(_ordinal(day) for day in self.days or self.business_days)
+        days = listed(day if isinstance(day, str) else ordinal(day) for day in self.days or self.business_days)
         return f"The {days} {'day' if self.days else 'business day'} of the month"
 
 
@@ -222,13 +222,3 @@ MODES: dict[str, type[Rule]] = {
     "time_between": TimeBetween,
     "learned": Learned,
 }
-
-
-def _joined(words: Iterable[str]) -> str:
-    *others, last = words
-    return f"{', '.join(others)} and {last}" if others else last
-
-
-def _ordinal(day: int | str) -> str:
-    suffixes: dict[int | str, str] = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st", "last": ""}
-    return f"{day}{suffixes.get(day, 'th')}"

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from airflow_timeliness.schedule.learned.history import History
-from airflow_timeliness.schedule.learned.patterns import Pattern, listed, ordinal
+from airflow_timeliness.schedule.learned.patterns import Pattern
 from airflow_timeliness.schedule.learned.units import (
     OBSERVATIONS_NEEDED,
-    WEEKDAY_NAMES,
     Ints,
     first_of,
     middle,
@@ -19,6 +18,8 @@ from airflow_timeliness.schedule.learned.units import (
     weekday,
 )
 from airflow_timeliness.schedule.learned.workdays import Workdays
+from airflow_timeliness.schedule.phrases import listed, ordinal
+from airflow_timeliness.schedule.spelling import WEEKDAYS
 
 _MOST_PLACES = 10
 _FADING = 0.78
@@ -75,12 +76,12 @@ _COUNTINGS = (  # The plainest first: it wins where several fit alike.
     Counting(
         28,
         lambda first, last, place, _: first + (place - weekday(first)) % 7 + place // 7 * 7,
-        lambda place: f"{ordinal(place // 7 + 1)} {WEEKDAY_NAMES[place % 7]}",
+        lambda place: f"{ordinal(place // 7 + 1)} {WEEKDAYS[place % 7]}",
     ),
     Counting(
         7,
         lambda first, last, place, _: last - (weekday(last) - place) % 7,
-        lambda place: f"last {WEEKDAY_NAMES[place]}",
+        lambda place: f"last {WEEKDAYS[place]}",
     ),
 )
 

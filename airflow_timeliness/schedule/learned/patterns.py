@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from airflow_timeliness.schedule.learned.units import WEEKDAY_NAMES, Ints, weekday
+from airflow_timeliness.schedule.learned.units import Ints, weekday
 from airflow_timeliness.schedule.learned.workdays import Workdays
+from airflow_timeliness.schedule.spelling import WEEKDAYS
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Cycle(Pattern):
     def describe(self) -> str:
         if self.days % 7:
             return "every day" if self.days == 1 else f"every {self.days} days"
-        name = WEEKDAY_NAMES[weekday(np.array([self.anchor]))[0]]
+        name = WEEKDAYS[weekday(np.array([self.anchor]))[0]]
         return f"{name}s" if self.days == 7 else f"every {self.days // 7} weeks on {name}"
 
 
@@ -80,11 +81,3 @@ class Interval(Cycle):
 
     def describe(self) -> str:
         return "every day" if self.days == 1 else f"about every {self.days} days"
-
-
-def listed(words: list[str]) -> str:
-    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"
-
-
-def ordinal(number: int) -> str:
-    return f"{number}{'th' if 10 < number < 14 else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"

@@ -24,7 +24,6 @@ DAY = 24 * HOUR
 OBSERVATIONS_NEEDED = 3
 """Twice may be chance. Nothing counts as a calendar effect or a changed schedule before it was seen this often."""
 
-WEEKDAY_NAMES = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

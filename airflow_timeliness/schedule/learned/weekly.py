@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from airflow_timeliness.schedule.learned.history import History
-from airflow_timeliness.schedule.learned.patterns import Pattern, listed, ordinal
+from airflow_timeliness.schedule.learned.patterns import Pattern
 from airflow_timeliness.schedule.learned.units import (
     OBSERVATIONS_NEEDED,
-    WEEKDAY_NAMES,
     Flags,
     Floats,
     Ints,
@@ -19,6 +18,8 @@ from airflow_timeliness.schedule.learned.units import (
     weekday,
 )
 from airflow_timeliness.schedule.learned.workdays import Workdays
+from airflow_timeliness.schedule.phrases import listed, ordinal
+from airflow_timeliness.schedule.spelling import WEEKDAYS
 
 _WEEKS = 26
 _USUAL_SHARE = 0.4
@@ -51,8 +52,8 @@ class Weekly(Pattern):
     def describe(self) -> str:
         words = {tuple(range(7)): "every day", tuple(range(5)): "weekdays"}.get(self.weekdays)
         if len(self.weekdays) == 6:
-            words = f"every day but {next(name for day, name in enumerate(WEEKDAY_NAMES) if day not in self.weekdays)}"
-        words = words or listed([f"{WEEKDAY_NAMES[day]}s" for day in self.weekdays])
+            words = f"every day but {next(name for day, name in enumerate(WEEKDAYS) if day not in self.weekdays)}"
+        words = words or listed([f"{WEEKDAYS[day]}s" for day in self.weekdays])
         for link, days in (("and", self.also_on), ("except", self.never_on)):
             if days:
                 words += f" {link} the {listed([ordinal(day) if day else 'last day' for day in days])} of the month"
