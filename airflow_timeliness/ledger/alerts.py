@@ -107,7 +107,7 @@ def acknowledge(tx: Transaction, alert_id: int, *, by: str) -> None:
         raise NotFound(f"There is no alert {alert_id}.")
     with locked(tx, name) as source:
         which = _alert.id == alert_id
-        outage = (_alert.source_id == source.id) & _alert.kind.in_(OUTAGE_KINDS) & _alert.closed_at.is_(None)
+        outage = source.open_alerts(*OUTAGE_KINDS)
         if tx.db.scalar(select(_alert.id).where(which, outage)):
             which = outage
             source.columns["remind_at"] = None

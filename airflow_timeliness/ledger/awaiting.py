@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from airflow_timeliness.ledger import variables
-from airflow_timeliness.ledger.assets import record_events
-from airflow_timeliness.ledger.rulebook import follow_variable
-from airflow_timeliness.ledger.source import locked
+from airflow_timeliness.ledger.rulebook import caught_up
 from airflow_timeliness.ledger.store import Ledger, Transaction, writes
 from airflow_timeliness.schedule.phrases import moment_text
 from airflow_timeliness.wire import Await, Awaited
@@ -22,12 +19,8 @@ def awaited(ledger: Ledger, request: Await) -> Awaited:
 
 @writes
 def _awaited_source(tx: Transaction, name: str, request: Await) -> Awaited:
-    # A rule or an asset event that no sweep has seen yet would otherwise fail the sensor wrongly.
-    with locked(tx, name, create=variables.find(tx, name, None) is not None) as source:
-        follow_variable(source)
-        source.ensure_deadline()
-        record_events(source)
-    watch = source.watch
+    with caught_up(tx, name) as source:
+        watch = source.watch
     deadline = moment_text(watch.due.deadline, watch.rule.zone) if watch.due else None
     if watch.is_overdue(source.now):
         return Awaited(waiting=[], overdue=[f"{name} is overdue since {deadline}."])

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from sqlalchemy import select
 
 from airflow_timeliness.ledger import airflow_tables, tables, variables
-from airflow_timeliness.ledger.assets import follow_asset
+from airflow_timeliness.ledger.assets import follow_asset, record_events
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
 from airflow_timeliness.ledger.raising import Cause, raise_alerts
 from airflow_timeliness.ledger.secrets_backend import NoAnswer
@@ -61,6 +63,20 @@ def follow_variable(source: Source, *, by: str = "timeliness", sweeping: bool = 
         airflow_tables.audit(source.tx, "rule_changed", by, source=source.name, rule=variable and rule.as_mapping())
 
 
+@contextmanager
+def caught_up(tx: Transaction, name: str) -> Iterator[Source]:
+    """The locked source, with the rule and the asset events that no sweep has seen yet. A rule alone makes a source."""
+    with locked(tx, name, create=variables.find(tx, name, None) is not None) as source:
+        catch_up(source)
+        yield source
+
+
+def catch_up(source: Source) -> None:
+    follow_variable(source)
+    source.ensure_deadline()
+    record_events(source)
+
+
 def rule_of(name: str, variable: RuleVariable) -> Rule:
     """Raises a ``ValueError`` that names the Variable, the key and the fix."""
     try:
@@ -99,8 +115,8 @@ def _put_in_force(source: Source, rule: Rule, *, has_variable: bool) -> None:
 
 def _is_acknowledged(source: Source) -> bool:
     alert = tables.alert.c
-    outage = (alert.source_id == source.id, alert.kind.in_(OUTAGE_KINDS), alert.closed_at.is_(None))
-    return source.tx.db.scalar(select(alert.id).where(*outage, alert.acknowledged_at.is_not(None)).limit(1)) is not None
+    outage = source.open_alerts(*OUTAGE_KINDS)
+    return source.tx.db.scalar(select(alert.id).where(outage, alert.acknowledged_at.is_not(None)).limit(1)) is not None
 
 
 @writes

@@ -7,10 +7,9 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from airflow_timeliness.ledger import airflow_tables, tables, variables
-from airflow_timeliness.ledger.assets import record_events
+from airflow_timeliness.ledger import airflow_tables, tables
 from airflow_timeliness.ledger.errors import LedgerError, NotFound
-from airflow_timeliness.ledger.rulebook import follow_variable
+from airflow_timeliness.ledger.rulebook import catch_up, caught_up, follow_variable
 from airflow_timeliness.ledger.source import Source, locked, source_id
 from airflow_timeliness.ledger.standings import has_tag
 from airflow_timeliness.ledger.store import Transaction, reads, writes
@@ -46,8 +45,7 @@ def skip_source(
     tx: Transaction, name: str, *, by: str, reason: str = "", start: datetime | None = None, end: datetime | None = None
 ) -> DeclaredSkip:
     """Without a span, skip the pending deadline. Without a start, the span takes in the pending deadline."""
-    # A rule that no sweep has seen yet is a source too.
-    with locked(tx, name, create=variables.find(tx, name, None) is not None) as source:
+    with caught_up(tx, name) as source:
         return _declare(source, by, reason, start, end)
 
 
@@ -64,6 +62,7 @@ def skip_tag(
     declared = []
     for name in names:
         with locked(tx, name) as tagged_source:
+            catch_up(tagged_source)
             try:
                 declared.append(_declare(tagged_source, by, reason, start, end))
             except _NothingToSkip:
@@ -76,9 +75,6 @@ def skip_tag(
 def _declare(source: Source, by: str, reason: str, start: datetime | None, end: datetime | None) -> DeclaredSkip:
     if len(reason) > MAX_REASON_CHARS or "\0" in reason:
         raise LedgerError(f"A reason is text of at most {MAX_REASON_CHARS:,} characters.")
-    follow_variable(source)
-    source.ensure_deadline()
-    record_events(source)
     span = _span(source, *(moment and _in_zone_of(source, moment) for moment in (start, end)))
     source.watch = source.watch.skipping([*source.skips, span])
     facts = {"starts_at": span.starts_at, "ends_at": span.ends_at, "reason": reason}

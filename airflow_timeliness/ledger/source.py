@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import bindparam, or_, select
+from sqlalchemy import ColumnElement, bindparam, or_, select
 
 from airflow_timeliness.ledger import tables
 from airflow_timeliness.ledger.errors import NotFound
@@ -68,10 +68,12 @@ class Source:
         if self.is_new and self.watch.due is None:
             self.watch = self.watch.afresh(self.history, self.skips, self.now)
 
-    def close_alerts(self, *kinds: AlertKind) -> None:
+    def open_alerts(self, *kinds: AlertKind) -> ColumnElement[bool]:
         alert = tables.alert.c
-        still_open = (alert.source_id == self.id, alert.kind.in_(kinds), alert.closed_at.is_(None))
-        self.tx.db.execute(tables.alert.update().where(*still_open).values(closed_at=self.now))
+        return (alert.source_id == self.id) & alert.kind.in_(kinds) & alert.closed_at.is_(None)
+
+    def close_alerts(self, *kinds: AlertKind) -> None:
+        self.tx.db.execute(tables.alert.update().where(self.open_alerts(*kinds)).values(closed_at=self.now))
 
     def end_outage(self) -> None:
         if self.columns["missed_at"]:
