@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from airflow_timeliness.addresses import URL_PREFIX, airflow_path
+from airflow_timeliness.common.addresses import URL_PREFIX, airflow_path
 
 _ROOT = airflow_path() + URL_PREFIX
 

@@ -75,8 +75,8 @@ def watch(standalone: subprocess.Popen[bytes], home: Path, url: str) -> None:
     if standalone.poll() is not None:
         return
     # Airflow reads its settings when it is imported.
-    from airflow_timeliness.ledger.alerts import list_alerts
-    from airflow_timeliness.ledger.store import airflow_ledger
+    from airflow_timeliness.ledger.alerts.listing import list_alerts
+    from airflow_timeliness.ledger.db.transactions import airflow_ledger
     from demo.seed import seed, start_story
 
     seed(airflow_ledger())

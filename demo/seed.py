@@ -12,12 +12,12 @@ from zoneinfo import ZoneInfo
 import yaml
 
 from airflow_timeliness.cli.history_file import read_history_file
-from airflow_timeliness.ledger.history_import import import_history
-from airflow_timeliness.ledger.past_deliveries import PastDelivery
-from airflow_timeliness.ledger.rulebook import set_rule
-from airflow_timeliness.ledger.skips import skip_source
-from airflow_timeliness.ledger.standings import get_standing, list_standings
-from airflow_timeliness.ledger.store import Ledger
+from airflow_timeliness.ledger.db.transactions import Ledger
+from airflow_timeliness.ledger.sources.rulebook import set_rule
+from airflow_timeliness.ledger.sources.skips import skip_source
+from airflow_timeliness.ledger.transfer.history_import import import_history
+from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery
+from airflow_timeliness.ledger.views.status import get_status, list_statuses
 
 HERE = Path(__file__).parent
 WEEK = timedelta(weeks=1)
@@ -37,14 +37,14 @@ def seed(ledger: Ledger) -> None:
         set_rule(ledger, source, json.dumps(rule), by="demo")
         if (history := HERE / "histories" / f"{source}.csv").exists():
             give_past(ledger, source, read_history_file(str(history)), ZoneInfo(rule.get("timezone", "UTC")))
-        deadline = get_standing(ledger, source).deadline
+        deadline = get_status(ledger, source).deadline
         if rule["mode"] != "time_between" and deadline and deadline < ledger.clock() + QUIET_START:
             skip_source(ledger, source, by="demo", reason="The demo started just before this deadline.")
 
 
 def start_story(ledger: Ledger) -> None:
     """partner_feed gets its rule once it has delivered, so that on a slow machine too it is in time first."""
-    if any(one.source == "partner_feed" and not one.has_variable for one in list_standings(ledger)):
+    if any(one.source == "partner_feed" and not one.has_variable for one in list_statuses(ledger)):
         set_rule(ledger, "partner_feed", json.dumps(PARTNER_FEED), by="demo")
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from airflow_timeliness.ledger import tables
+from airflow_timeliness.ledger.db import tables
 from faults import mishaps
 from faults.books import ONE_MISSED, Books
 from faults.cluster import Cluster

@@ -11,8 +11,8 @@ from itertools import pairwise
 from airflow.models.taskinstance import TaskInstance
 from sqlalchemy import select
 
-from airflow_timeliness.ledger import tables
-from airflow_timeliness.ledger.delivering import request_digest
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.deliveries.judge import request_digest
 from faults.traffic import CHANNELS, INTERVAL, STATED
 
 STORED_ONCE = "Every acknowledged delivery is stored once"

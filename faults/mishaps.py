@@ -9,12 +9,12 @@ from queue import SimpleQueue
 
 from sqlalchemy import func, select
 
-from airflow_timeliness.ledger import tables
-from airflow_timeliness.schedule.spelling import counted
+from airflow_timeliness.common.text import counted
+from airflow_timeliness.ledger.db import tables
 from faults.traffic import INTERVAL
 from tests.support.servers import wait_for
 
-_PATIENCE = 240
+_TIMEOUT = 240
 _source, _delivery, _message = tables.source.c, tables.delivery.c, tables.message.c
 
 
@@ -24,7 +24,7 @@ def _count(cluster, *conditions):
 
 
 def _until(condition, what):
-    return wait_for(condition, what, timeout=_PATIENCE, pause=1)
+    return wait_for(condition, what, timeout=_TIMEOUT, pause=1)
 
 
 def let_deadlines_pass(cluster, traffic):
@@ -42,7 +42,7 @@ def kill_a_worker_in_mid_send(cluster, traffic):
         lost.put(cluster.webhook.posts.pop())
 
     cluster.webhook.on_post = kill_the_sender
-    alert_ids = lost.get(timeout=_PATIENCE)["text"].split()
+    alert_ids = lost.get(timeout=_TIMEOUT)["text"].split()
     cluster.launch("worker-timeliness")
     return f"it died while sending {counted(len(alert_ids), 'alert')}"
 
@@ -55,7 +55,7 @@ def kill_an_api_server(cluster, traffic):
         killed.put(port)
 
     cluster.balancer.interceptors.put(kill)
-    port = killed.get(timeout=_PATIENCE)
+    port = killed.get(timeout=_TIMEOUT)
     before = len(traffic.receipts)
     cluster.launch(cluster.api_servers[port])
     cluster.wait_for_api_server(port)

@@ -11,10 +11,10 @@ from itertools import count
 from threading import Event, Lock
 from unittest import mock
 
-from airflow_timeliness import wire
+from airflow_timeliness import protocol
+from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.hooks.http_transport import HttpTransport
 from airflow_timeliness.hooks.timeliness import TimelinessHook
-from airflow_timeliness.names import variable_key
 from tests.support.task_access import task_connection
 
 INTERVAL = timedelta(minutes=1)
@@ -69,15 +69,15 @@ class Traffic:
             ).raise_for_status()
 
     def _record(self, names):
-        send = HttpTransport(patience=300)
+        send = HttpTransport(retry_timeout=300)
         dice = {name: random.Random(f"{self.seed} {name}") for name in names}
         next_at = {name: time.monotonic() + dice[name].uniform(0, 15) for name in names}
         for number in count():
             name = min(next_at, key=next_at.get)
             if self._stop.wait(next_at[name] - time.monotonic()):
                 return
-            request = wire.Record(source=name, request_id=f"{name} {number}")
-            self.receipts[request.request_id] = wire.Receipt.model_validate(send("record", request))
+            request = protocol.Record(source=name, request_id=f"{name} {number}")
+            self.receipts[request.request_id] = protocol.Receipt.model_validate(send("record", request))
             next_at[name] = time.monotonic() + dice[name].uniform(*SOURCES[name])
 
     def _sweep_in_salvos(self):
@@ -86,7 +86,7 @@ class Traffic:
 
         def sweep(monitor):
             began = datetime.now(UTC)
-            if hooks[monitor].sweep(wire.Sweep(monitor=monitor, channels=CHANNELS)).finished:
+            if hooks[monitor].sweep(protocol.Sweep(monitor=monitor, channels=CHANNELS)).finished:
                 self.sweeps.append((began, datetime.now(UTC)))
 
         with ThreadPoolExecutor(_RIVALS) as threads:

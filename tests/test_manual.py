@@ -17,7 +17,7 @@ from airflow.cli.cli_parser import get_parser
 from airflow_timeliness import replay
 from airflow_timeliness.delay.files import validate_file
 from airflow_timeliness.ledger.transfer.importing import import_file
-from airflow_timeliness.schedule.rules import MEMORIES, MODES, RUN_TYPES, SENSITIVITIES
+from airflow_timeliness.rules.models import MEMORIES, MODES, RUN_TYPES, SENSITIVITIES
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

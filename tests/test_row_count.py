@@ -3,7 +3,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from airflow_timeliness.row_count import row_count
+from airflow_timeliness.common.row_count import row_count
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from airflow_timeliness.safe_yaml import MAX_DEPTH, load
+from airflow_timeliness.common.safe_yaml import MAX_DEPTH, load
 
 
 def read(text):

@@ -11,17 +11,17 @@ from typing import Any
 from airflow_timeliness.cli.importing_history import ORIGINS, past_deliveries
 from airflow_timeliness.cli.progress import tracked
 from airflow_timeliness.cli.terminal import command, show, tell, zone_of
-from airflow_timeliness.ledger.backtesting import Recorded, recorded, stated_rule
-from airflow_timeliness.ledger.past_deliveries import MOST_DELIVERIES, in_order
-from airflow_timeliness.ledger.store import airflow_ledger
-from airflow_timeliness.names import checked_name
+from airflow_timeliness.common.durations import duration_text
+from airflow_timeliness.common.names import checked_name
+from airflow_timeliness.common.times import moment_text, zone_name
+from airflow_timeliness.ledger.db.transactions import airflow_ledger
+from airflow_timeliness.ledger.transfer.past_deliveries import MOST_DELIVERIES, in_order
+from airflow_timeliness.ledger.views.backtest_input import Recorded, recorded, stated_rule
+from airflow_timeliness.rules.models import Learned, Rule
+from airflow_timeliness.rules.parsing import parse_rule, schedule_only
 from airflow_timeliness.schedule import backtest as backtests
 from airflow_timeliness.schedule.backtest import Backtest
-from airflow_timeliness.schedule.parsing import parse_rule, schedule_only
-from airflow_timeliness.schedule.phrases import duration_text, moment_text
-from airflow_timeliness.schedule.rules import Learned, Rule
-from airflow_timeliness.schedule.spelling import zone_name
-from airflow_timeliness.schedule.suggesting import FEWEST_DELIVERIES, suggest_rule
+from airflow_timeliness.schedule.suggestions import FEWEST_DELIVERIES, suggest_rule
 from airflow_timeliness.schedule.terms import Arrival
 
 _ALERTS_LISTED = 20

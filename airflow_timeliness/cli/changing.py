@@ -6,24 +6,25 @@ import sys
 from argparse import Namespace
 
 from airflow_timeliness.cli.terminal import command, show, tell, user, zone_of
-from airflow_timeliness.ledger import recording, skips
-from airflow_timeliness.ledger.deleting import delete_source
-from airflow_timeliness.ledger.standings import get_standing
-from airflow_timeliness.ledger.store import airflow_ledger
-from airflow_timeliness.names import checked_name
-from airflow_timeliness.row_count import row_count
-from airflow_timeliness.schedule.spelling import moment
-from airflow_timeliness.wire import Record
+from airflow_timeliness.common.names import checked_name
+from airflow_timeliness.common.row_count import row_count
+from airflow_timeliness.common.times import read_moment
+from airflow_timeliness.ledger.db.transactions import airflow_ledger
+from airflow_timeliness.ledger.deliveries.record import record
+from airflow_timeliness.ledger.sources import skips
+from airflow_timeliness.ledger.sources.delete import delete_source
+from airflow_timeliness.ledger.views.status import get_status
+from airflow_timeliness.protocol import Record
 
 
 @command
-def record(args: Namespace) -> None:
+def record_delivery(args: Namespace) -> None:
     rows = None if args.rows is None else row_count(args.rows)
     if rows == 0:
         tell("Zero rows is no delivery. Nothing was recorded.")
         show([], args)
         return
-    receipt = recording.record(airflow_ledger(), Record(source=checked_name(args.source), rows=rows))
+    receipt = record(airflow_ledger(), Record(source=checked_name(args.source), rows=rows))
     show([receipt.model_dump()], args, columns=["source", "delivered_at", "status", "next_deadline", "reason"])
     if receipt.rule_error:
         raise ValueError(f"The delivery is stored, but the source's rule is invalid. {receipt.rule_error}")
@@ -33,8 +34,8 @@ def record(args: Namespace) -> None:
 def skip(args: Namespace) -> None:
     ledger = airflow_ledger()
     zone = zone_of(args) if args.timezone else None
-    start = None if args.start is None else moment(args.start, zone)
-    end = None if args.end is None else moment(args.end, zone, end_of_day=True)
+    start = None if args.start is None else read_moment(args.start, zone)
+    end = None if args.end is None else read_moment(args.end, zone, end_of_day=True)
     if args.list:
         found = skips.list_skips(ledger, args.source, tag=args.tag)[::-1]
     elif args.cancel is not None:
@@ -47,7 +48,7 @@ def skip(args: Namespace) -> None:
         found = [
             skips.skip_source(ledger, checked_name(args.source), by=user(), reason=args.reason, start=start, end=end)
         ]
-    standings = {name: get_standing(ledger, name) for name in {one.source for one in found}}
+    standings = {name: get_status(ledger, name) for name in {one.source for one in found}}
     rows = [
         one.model_dump() | {"next_deadline": standings[one.source].deadline, "overdue": standings[one.source].overdue}
         for one in found
@@ -69,7 +70,7 @@ def skip(args: Namespace) -> None:
 @command
 def delete(args: Namespace) -> None:
     ledger = airflow_ledger()
-    get_standing(ledger, args.source)
+    get_status(ledger, args.source)
     if not args.yes:
         tell(f"Delete {args.source!r} with its Variable, deliveries and alerts? (y/n)")
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):

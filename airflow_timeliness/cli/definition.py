@@ -53,7 +53,7 @@ def get_cli_commands() -> list[GroupCommand]:
             TIMEZONE,
         ),
         _command(
-            "changing.record",
+            "changing.record_delivery",
             "Record a delivery, now",
             SOURCE,
             Arg(("--rows",), help="How many rows were seen. Zero is no delivery"),

@@ -7,13 +7,13 @@ from functools import partial
 
 from airflow_timeliness.cli.progress import tracked
 from airflow_timeliness.cli.terminal import command, show, tell, user, zone_of
-from airflow_timeliness.ledger import history_import
-from airflow_timeliness.ledger.airflow_history import asset_deliveries, task_deliveries
-from airflow_timeliness.ledger.past_deliveries import LeftOut, PastDelivery
-from airflow_timeliness.ledger.standings import get_standing
-from airflow_timeliness.ledger.store import airflow_ledger
-from airflow_timeliness.names import checked_name
-from airflow_timeliness.schedule.phrases import moment_text
+from airflow_timeliness.common.names import checked_name
+from airflow_timeliness.common.times import moment_text
+from airflow_timeliness.ledger.airflow.past_runs import asset_deliveries, task_deliveries
+from airflow_timeliness.ledger.db.transactions import airflow_ledger
+from airflow_timeliness.ledger.transfer import history_import
+from airflow_timeliness.ledger.transfer.past_deliveries import LeftOut, PastDelivery
+from airflow_timeliness.ledger.views.status import get_status
 
 ORIGINS = "--dag with --task, --asset, or --csv"
 _WHY_LEFT_OUT = {
@@ -63,6 +63,6 @@ def import_history(args: Namespace) -> None:
     show([row], args, columns=["source", "imported", "first", "last", "left_out"])
     for why, count in (+report.left_out).items():
         tell(f"Left out {count:,}: {_WHY_LEFT_OUT[why]}.")
-    if report.imported and (standing := get_standing(ledger, name)).deadline:
+    if report.imported and (standing := get_status(ledger, name)).deadline:
         rule = f"{standing.rule}: {standing.explanation}" if standing.explanation else standing.rule
         tell(f"{rule}. The pending deadline is {moment_text(standing.deadline, zone)}.")

@@ -17,9 +17,8 @@ from airflow import settings
 from airflow.utils.providers_configuration_loader import providers_configuration_loaded
 from tabulate import tabulate
 
+from airflow_timeliness.common.times import read_moment, zone_name
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.schedule import spelling
-from airflow_timeliness.schedule.spelling import zone_name
 
 
 def command(action: Callable[[Namespace], None]) -> Callable[[Namespace], None]:
@@ -50,7 +49,7 @@ def zone_of(args: Namespace) -> tzinfo:
 
 
 def moment(text: str | None, args: Namespace) -> datetime | None:
-    return None if text is None else spelling.moment(text, zone_of(args))
+    return None if text is None else read_moment(text, zone_of(args))
 
 
 def show(rows: Sequence[Mapping[str, Any]], args: Namespace, *, columns: Sequence[str] | None = None) -> None:

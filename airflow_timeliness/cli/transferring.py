@@ -13,10 +13,10 @@ from typing import IO
 
 from airflow_timeliness.cli.progress import tracked
 from airflow_timeliness.cli.terminal import command, show, tell, user
-from airflow_timeliness.ledger.store import airflow_ledger
+from airflow_timeliness.common.text import counted
+from airflow_timeliness.ledger.db.transactions import airflow_ledger
 from airflow_timeliness.ledger.transfer import export_file, exporting
 from airflow_timeliness.ledger.transfer.importing import import_file
-from airflow_timeliness.schedule.spelling import counted
 
 
 @command

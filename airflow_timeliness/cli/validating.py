@@ -6,10 +6,10 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from airflow_timeliness.cli.terminal import command, show
+from airflow_timeliness.common.text import counted
 from airflow_timeliness.delay.files import validate_file
-from airflow_timeliness.ledger.store import airflow_ledger
-from airflow_timeliness.ledger.validation import validate_rules
-from airflow_timeliness.schedule.spelling import counted
+from airflow_timeliness.ledger.db.transactions import airflow_ledger
+from airflow_timeliness.ledger.sources.validation import validate_rules
 
 
 @command

@@ -5,20 +5,20 @@ from __future__ import annotations
 from argparse import Namespace
 
 from airflow_timeliness.cli.terminal import command, moment, show, tell
-from airflow_timeliness.ledger.alerts import list_alerts
-from airflow_timeliness.ledger.health import health
-from airflow_timeliness.ledger.history import list_deliveries
-from airflow_timeliness.ledger.standings import Standing, get_standing, list_standings
-from airflow_timeliness.ledger.store import airflow_ledger
+from airflow_timeliness.ledger.alerts.listing import list_alerts
+from airflow_timeliness.ledger.db.transactions import airflow_ledger
+from airflow_timeliness.ledger.views.health import health
+from airflow_timeliness.ledger.views.history import list_deliveries
+from airflow_timeliness.ledger.views.status import SourceStatus, get_status, list_statuses
 
 
 @command
 def status(args: Namespace) -> None:
     ledger, as_of = airflow_ledger(), moment(args.as_of, args)
     if args.source is not None:
-        standings = [get_standing(ledger, args.source, as_of=as_of)]
+        standings = [get_status(ledger, args.source, as_of=as_of)]
     else:
-        standings = list_standings(ledger, as_of=as_of, tag=args.tag)
+        standings = list_statuses(ledger, as_of=as_of, tag=args.tag)
     standings.sort(key=lambda standing: not standing.overdue)
     rows = [standing.model_dump() | {"rule": _rule_in_words(standing)} for standing in standings]
     show(rows, args, columns=["source", "status", "overdue", "last_delivered_at", "deadline", "rule"])
@@ -32,7 +32,7 @@ def status(args: Namespace) -> None:
         tell(f"Warning: {problem}")
 
 
-def _rule_in_words(standing: Standing) -> str:
+def _rule_in_words(standing: SourceStatus) -> str:
     if standing.mode != "learned" or not standing.enabled:
         return standing.rule
     return f"{standing.rule}: {standing.explanation or 'no deadline before its first delivery'}"

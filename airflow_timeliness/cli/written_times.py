@@ -11,7 +11,8 @@ from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
-from airflow_timeliness.schedule.spelling import quoted, zone_name
+from airflow_timeliness.common.text import quoted
+from airflow_timeliness.common.times import zone_name
 
 _LIKE_THIS = "Write it like 2026-03-01 06:00 or 2026-03-01T06:00+01:00."
 _LONGEST = 100

@@ -23,7 +23,7 @@ def run_check(check: Check, hook: DbApiHook, *, stream: bool = False) -> Result:
         target = Target(check, engine_for(session))
         counted: DatabaseCount | StreamedCount | None = None if stream else count_in_database(target)
         if counted is None:
-            from airflow_timeliness.delay.streaming import StreamedCount  # Only this path pays for pandas.
+            from airflow_timeliness.delay.streaming import StreamedCount
 
             counted = StreamedCount(target)
         totals = counted.totals

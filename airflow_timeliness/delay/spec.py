@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
-from airflow_timeliness import safe_yaml
+from airflow_timeliness.common import safe_yaml
 from airflow_timeliness.delay.check import Check
 from airflow_timeliness.delay.conditions import Condition, Thresholds
 from airflow_timeliness.delay.errors import CheckError, brief, suggestion

@@ -15,8 +15,8 @@ from airflow.sdk.exceptions import AirflowNotFoundException, AirflowRuntimeError
 from pydantic import BaseModel
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
-from airflow_timeliness import addresses
-from airflow_timeliness.wire import TASK_ROUTES
+from airflow_timeliness.common import addresses
+from airflow_timeliness.protocol import TASK_ROUTES
 
 log = logging.getLogger(__name__)
 
@@ -25,28 +25,28 @@ class ServiceError(RuntimeError):
     """The service refused a request, or could not be reached for long enough."""
 
 
-class _MayPass(ServiceError):
+class _Retryable(ServiceError):
     pass
 
 
 @dataclass
 class HttpTransport:
-    patience: float
+    retry_timeout: float
     """For how many seconds to try again. Every verb can safely be sent twice."""
     _connection: Connection | None = None
 
     def __call__(self, verb: str, request: BaseModel) -> Any:
         retrying = Retrying(
-            retry=retry_if_exception_type(_MayPass),
-            stop=stop_after_delay(self.patience),
-            wait=wait_exponential(0.5, max=min(5, self.patience / 4)),
+            retry=retry_if_exception_type(_Retryable),
+            stop=stop_after_delay(self.retry_timeout),
+            wait=wait_exponential(0.5, max=min(5, self.retry_timeout / 4)),
             before_sleep=_log_retry,
             reraise=True,
         )
         try:
             return retrying(self._post, verb, request)
-        except _MayPass as error:
-            raise ServiceError(f"{error} Gave up after {self.patience:.0f} seconds.") from error.__cause__
+        except _Retryable as error:
+            raise ServiceError(f"{error} Gave up after {self.retry_timeout:.0f} seconds.") from error.__cause__
 
     def _post(self, verb: str, request: BaseModel) -> Any:
         # Read again after a failure, in case the token or the address has changed.
@@ -58,21 +58,21 @@ class HttpTransport:
         try:
             response = self._client.post(url, json=request.model_dump(mode="json"), headers=headers)
         except httpx.TransportError as error:
-            raise _MayPass(f"Cannot reach Timeliness at {url}: {error!r}. {_WHERE_ADVICE}") from error
+            raise _Retryable(f"Cannot reach Timeliness at {url}: {error!r}. {_WHERE_ADVICE}") from error
         if response.status_code in (httpx.codes.NOT_FOUND, httpx.codes.METHOD_NOT_ALLOWED):
-            raise _MayPass(
+            raise _Retryable(
                 f"There is no Timeliness at {url}. Install it on the API server and restart that. {_WHERE_ADVICE}"
             )
         if not response.is_success:
-            may_pass = response.is_server_error or response.status_code in (401, 408, 429)
-            error_type = _MayPass if may_pass else ServiceError
+            is_retryable = response.is_server_error or response.status_code in (401, 408, 429)
+            error_type = _Retryable if is_retryable else ServiceError
             raise error_type(f"Timeliness at {url} answered {response.status_code}: {response.text[:500]}")
         self._connection = connection
         return response.json()
 
     @cached_property
     def _client(self) -> httpx.Client:
-        return httpx.Client(verify=_tls_context(), timeout=min(self.patience, 60))
+        return httpx.Client(verify=_tls_context(), timeout=min(self.retry_timeout, 60))
 
 
 _WHERE_ADVICE = f"If the API server is elsewhere, put its URL in the host of the Connection {addresses.CONNECTION_ID}."

@@ -9,10 +9,10 @@ from airflow.sdk import BaseHook, Context
 from airflow.sdk.exceptions import AirflowFailException
 from pydantic import BaseModel
 
-from airflow_timeliness import wire
+from airflow_timeliness import protocol
+from airflow_timeliness.common.names import checked_name
+from airflow_timeliness.common.sdk_internals import runs_in_process
 from airflow_timeliness.hooks.http_transport import HttpTransport
-from airflow_timeliness.names import checked_name
-from airflow_timeliness.sdk_internals import runs_in_process
 
 Transport = Callable[[str, BaseModel], Any]
 
@@ -20,13 +20,13 @@ Transport = Callable[[str, BaseModel], Any]
 class TimelinessHook(BaseHook):
     """Reaches the service in the API server, or in this process under ``dag.test()``.
 
-    :param patience: For how many seconds to keep trying while the API server does not answer.
+    :param retry_timeout: For how many seconds to keep trying while the API server does not answer.
     :param transport: Another way to the service.
     """
 
-    def __init__(self, *, patience: float = 300, transport: Transport | None = None) -> None:
+    def __init__(self, *, retry_timeout: float = 300, transport: Transport | None = None) -> None:
         super().__init__()
-        self._call = transport or (_in_process if runs_in_process() else HttpTransport(patience))
+        self._call = transport or (_in_process if runs_in_process() else HttpTransport(retry_timeout))
 
     def record(
         self,
@@ -36,10 +36,10 @@ class TimelinessHook(BaseHook):
         rows: int | None = None,
         checks: Sequence[dict[str, Any]] = (),
         data_version: str | None = None,
-    ) -> wire.Receipt:
+    ) -> protocol.Receipt:
         """Record that this task saw the source's rows. If its rule is invalid, do so and then fail for good."""
         ti = context["ti"]
-        task = wire.TaskTry(
+        task = protocol.TaskTry(
             dag_id=ti.dag_id,
             run_id=ti.run_id,
             task_id=ti.task_id,
@@ -47,10 +47,10 @@ class TimelinessHook(BaseHook):
             try_number=ti.try_number,
             instance_id=str(ti.id),
         )
-        request = wire.Record(
+        request = protocol.Record(
             source=checked_name(source), rows=rows, task=task, checks=list(checks), data_version=data_version
         )
-        receipt = wire.Receipt.model_validate(self._call("record", request))
+        receipt = protocol.Receipt.model_validate(self._call("record", request))
         if receipt.unchanged:
             return receipt
         self.log.info("Recorded a delivery of %s: %s. %s", receipt.source, receipt.status, receipt.reason)
@@ -62,22 +62,22 @@ class TimelinessHook(BaseHook):
             )
         return receipt
 
-    def awaited(self, request: wire.Await) -> wire.Awaited:
-        return wire.Awaited.model_validate(self._call("await", request))
+    def awaited(self, request: protocol.Await) -> protocol.Awaited:
+        return protocol.Awaited.model_validate(self._call("await", request))
 
-    def sweep(self, request: wire.Sweep) -> wire.SweepReport:
-        return wire.SweepReport.model_validate(self._call("sweep", request))
+    def sweep(self, request: protocol.Sweep) -> protocol.SweepReport:
+        return protocol.SweepReport.model_validate(self._call("sweep", request))
 
-    def lease(self, request: wire.Lease) -> wire.Leased:
-        return wire.Leased.model_validate(self._call("lease", request))
+    def lease(self, request: protocol.Lease) -> protocol.Leased:
+        return protocol.Leased.model_validate(self._call("lease", request))
 
-    def settle(self, request: wire.Settle) -> None:
+    def settle(self, request: protocol.Settle) -> None:
         self._call("settle", request)
 
 
 def _in_process(verb: str, request: BaseModel) -> BaseModel:
     # Imported here because a worker has no use for the ledger, and no access to its database.
-    from airflow_timeliness.ledger.store import airflow_ledger
+    from airflow_timeliness.ledger.db.transactions import airflow_ledger
     from airflow_timeliness.ledger.task_verbs import TASK_VERBS
 
     return TASK_VERBS[verb](airflow_ledger(), request)

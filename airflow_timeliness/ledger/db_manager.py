@@ -6,9 +6,9 @@ from pathlib import Path
 
 from airflow.utils.db_manager import BaseDBManager
 
-from airflow_timeliness.ledger import tables
+from airflow_timeliness.ledger.db import tables
 
-_MIGRATIONS = Path(__file__).parent / "migrations"
+_MIGRATIONS = Path(__file__).parent / "db" / "migrations"
 
 
 class TimelinessDBManager(BaseDBManager):

@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from airflow_timeliness.ledger.awaiting import awaited
-from airflow_timeliness.ledger.outbox import lease, settle
-from airflow_timeliness.ledger.recording import record
-from airflow_timeliness.ledger.store import Ledger
-from airflow_timeliness.ledger.sweeping import sweep
+from airflow_timeliness.ledger.alerts.outbox import lease, settle
+from airflow_timeliness.ledger.db.transactions import Ledger
+from airflow_timeliness.ledger.deliveries.record import record
+from airflow_timeliness.ledger.deliveries.wait import awaited
+from airflow_timeliness.ledger.sweep import sweep
 
 TASK_VERBS: dict[str, Callable[[Ledger, Any], BaseModel]] = {
     "record": record,

@@ -14,13 +14,13 @@ from uuid import uuid4
 
 from airflow.sdk import BaseNotifier
 
+from airflow_timeliness.common.sdk_internals import runs_in_process, without_secrets
 from airflow_timeliness.hooks.timeliness import TimelinessHook
 from airflow_timeliness.notifications.default_messages import fill_in
 from airflow_timeliness.notifications.metrics import note_sent
 from airflow_timeliness.notifications.notices import Notice, notices
 from airflow_timeliness.notifications.supervisor_turns import take_turns_with_the_supervisor
-from airflow_timeliness.sdk_internals import runs_in_process, without_secrets
-from airflow_timeliness.wire import Lease, Settle
+from airflow_timeliness.protocol import Lease, Settle
 
 log = logging.getLogger(__name__)
 

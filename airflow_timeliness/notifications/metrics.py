@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from airflow.sdk.observability.stats import Stats
 
 from airflow_timeliness.notifications.notices import Notice
-from airflow_timeliness.wire import AlertKind, SweepReport
+from airflow_timeliness.protocol import AlertKind, SweepReport
 
 
 def note_sweep(report: SweepReport, took: timedelta) -> None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from airflow_timeliness.schedule.phrases import moment_text
-from airflow_timeliness.wire import AlertKind, Leased, LeasedAlert
+from airflow_timeliness.common.times import moment_text
+from airflow_timeliness.protocol import AlertKind, Leased, LeasedAlert
 
 MOST_SINGLE_MESSAGES = 10
 _LISTED_IN_TEXT = 25

@@ -14,7 +14,7 @@ class SourceLink(BaseOperatorLink):
     name = "Timeliness"
 
     def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
-        from airflow_timeliness import addresses
+        from airflow_timeliness.common import addresses
 
         named = getattr(operator, "source", None) or getattr(operator, "sources", None)
         source = named[0] if isinstance(named, list | tuple) and len(named) == 1 else named

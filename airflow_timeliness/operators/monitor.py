@@ -37,9 +37,9 @@ class MonitorOperator(BaseOperator):
         from airflow_timeliness.hooks.timeliness import TimelinessHook
         from airflow_timeliness.notifications.dispatch import dispatch
         from airflow_timeliness.notifications.metrics import note_sweep
-        from airflow_timeliness.wire import Sweep
+        from airflow_timeliness.protocol import Sweep
 
-        hook = TimelinessHook(patience=_WORK_SECONDS)
+        hook = TimelinessHook(retry_timeout=_WORK_SECONDS)
         stop_at = time.monotonic() + _WORK_SECONDS
         while True:
             began = time.monotonic()

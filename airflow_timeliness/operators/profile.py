@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.providers.common.sql.operators.sql import BaseSQLOperator
 from airflow.sdk.exceptions import AirflowFailException
 
-from airflow_timeliness.names import checked_name
+from airflow_timeliness.common.names import checked_name
 from airflow_timeliness.operators.links import SourceLink
 from airflow_timeliness.operators.record import no_delivery
 

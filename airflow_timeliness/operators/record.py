@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from airflow_timeliness.names import checked_name
+from airflow_timeliness.common.names import checked_name
 from airflow_timeliness.operators.links import SourceLink
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _TRIGGER_RULE = "none_failed_min_one_success"
 _NOT_GIVEN: Any = object()
 # Airflow kills a callback after 20 seconds.
-_CALLBACK_PATIENCE = 8
+_CALLBACK_TIMEOUT = 8
 
 
 class RecordDeliveryOperator(BaseOperator):
@@ -51,8 +51,8 @@ class RecordDeliveryOperator(BaseOperator):
         return super().partial(**_with_safe_trigger_rule(kwargs))
 
     def execute(self, context: Context) -> dict[str, Any] | None:
+        from airflow_timeliness.common.row_count import row_count
         from airflow_timeliness.hooks.timeliness import TimelinessHook
-        from airflow_timeliness.row_count import row_count
 
         if self.skip_with_upstream and (skipped := self._skipped_upstream(context)):
             raise AirflowSkipException(f"{', '.join(skipped)} was skipped, so nothing was delivered.")
@@ -114,6 +114,6 @@ def record_delivery(source: str) -> Callable[[Context], None]:
 
         # Not the task's own rendering, which would read a name such as "orders.sql" as a file.
         name = context["dag"].get_template_env(force_sandboxed=True).from_string(source).render(context)
-        TimelinessHook(patience=_CALLBACK_PATIENCE).record(name, context)
+        TimelinessHook(retry_timeout=_CALLBACK_TIMEOUT).record(name, context)
 
     return record

@@ -15,7 +15,7 @@ from airflow_timeliness.operators.links import SourceLink
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_timeliness.wire import Await, Awaited
+    from airflow_timeliness.protocol import Await, Awaited
 
 
 class DeliverySensor(BaseSensorOperator):
@@ -47,8 +47,8 @@ class DeliverySensor(BaseSensorOperator):
         self.deferrable = deferrable
 
     def execute(self, context: Context) -> None:
+        from airflow_timeliness.common.sdk_internals import runs_in_process
         from airflow_timeliness.operators.trigger import DeliveryTrigger
-        from airflow_timeliness.sdk_internals import runs_in_process
 
         # Under dag.test() there is no API server for a trigger to ask.
         if not self.deferrable or runs_in_process():
@@ -61,7 +61,7 @@ class DeliverySensor(BaseSensorOperator):
         )
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> None:
-        from airflow_timeliness.wire import Awaited
+        from airflow_timeliness.protocol import Awaited
 
         if "error" in event:
             raise RuntimeError(event["error"])
@@ -73,7 +73,7 @@ class DeliverySensor(BaseSensorOperator):
         return self._is_done(TimelinessHook().awaited(self._request(context)))
 
     def _request(self, context: Context) -> Await:
-        from airflow_timeliness.wire import Await
+        from airflow_timeliness.protocol import Await
 
         names = [self.sources] if isinstance(self.sources, str) else list(self.sources)
         return Await(sources=names, as_of=context["dag_run"].run_after, due_within=self.due_within)

@@ -11,7 +11,7 @@ from asgiref.sync import sync_to_async
 
 from airflow_timeliness.hooks.http_transport import ServiceError
 from airflow_timeliness.hooks.timeliness import TimelinessHook
-from airflow_timeliness.wire import Await
+from airflow_timeliness.protocol import Await
 
 
 class DeliveryTrigger(BaseTrigger):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from statistics import fmean, median
 
-from airflow_timeliness.schedule.rules import SENSITIVITIES, Learned, Rule
+from airflow_timeliness.rules.models import SENSITIVITIES, Learned, Rule
+from airflow_timeliness.schedule.state import Judgement, SourceState
 from airflow_timeliness.schedule.terms import Arrival, Due, Skip, Status
-from airflow_timeliness.schedule.watch import Judgement, Watch
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,12 +68,12 @@ def backtest(arrivals: Iterable[Arrival], rule: Rule, skips: Sequence[Skip] = ()
 
 def judge(
     arrivals: Iterable[Arrival], rule: Rule, skips: Sequence[Skip] = ()
-) -> Iterator[tuple[Arrival, Judgement, Watch]]:
+) -> Iterator[tuple[Arrival, Judgement, SourceState]]:
     """``replay`` one delivery at a time, with its run, and with how the source stood after it."""
-    watch = None
+    state = None
     for arrival in arrivals:
-        watch, judgement = (watch or Watch.blank(rule, since=arrival.at)).deliver(arrival, skips)
-        yield arrival, judgement, watch
+        state, judgement = (state or SourceState.blank(rule, since=arrival.at)).deliver(arrival, skips)
+        yield arrival, judgement, state
 
 
 def at_each_sensitivity(rule: Rule) -> list[Learned]:

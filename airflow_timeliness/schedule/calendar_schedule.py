@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
 from statistics import median
-from typing import Any
+from typing import Any, Self
 
-from airflow_timeliness.schedule.calendars import DAY, Calendar, instant, window_opens
-from airflow_timeliness.schedule.phrases import moment_text
-from airflow_timeliness.schedule.spelling import Span, counted
-from airflow_timeliness.schedule.terms import Arrival, Due, Run, Schedule, Step
+from airflow_timeliness.common.durations import Span
+from airflow_timeliness.common.text import counted
+from airflow_timeliness.common.times import moment_text
+from airflow_timeliness.rules.calendars import DAY, Calendar, instant, window_opens
+from airflow_timeliness.rules.models import CalendarRule
+from airflow_timeliness.schedule.terms import Arrival, Due, Run, Schedule, Skip, Step
 
 Leads = tuple[float, ...]
 """How many seconds before their deadlines the latest In Time deliveries came that met one."""
@@ -30,6 +32,10 @@ class CalendarSchedule(Schedule[Leads]):
     calendar: Calendar
     earliest: time | Span | None
     lookback = 100
+
+    @classmethod
+    def of(cls, rule: CalendarRule) -> Self:
+        return cls(rule.calendar(), rule.earliest)
 
     def deliver(self, pending: Due | None, memory: Leads, arrival: Arrival, *, after_break: bool) -> Step[Leads]:
         delayed = pending is not None and arrival.at > pending.deadline
@@ -101,6 +107,12 @@ class CalendarSchedule(Schedule[Leads]):
     def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
         previous = self.calendar.before(pending.deadline)
         return moment > previous and moment >= window_opens(previous, pending.deadline, self.calendar.zone)
+
+    def skip_around(self, pending: Due, now: datetime, memory: Leads) -> Skip:
+        skip, expected_at = super().skip_around(pending, now, memory), pending.expected_at
+        # The deadline before may be much nearer than the one after.
+        halfway_back = expected_at - (expected_at - self.calendar.before(expected_at)) / 2
+        return replace(skip, starts_at=max(skip.starts_at, halfway_back))
 
     def load(self, stored: Any) -> Leads:
         return tuple(stored or ())

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 import pendulum
 
-from airflow_timeliness.schedule.spelling import Span
-from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Step
+from airflow_timeliness.common.durations import Span
+from airflow_timeliness.rules.models import TimeBetween
+from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Step
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,10 @@ class IntervalSchedule(Schedule[None]):
     interval: Span
     zone: pendulum.Timezone
     lookback = 1
+
+    @classmethod
+    def of(cls, rule: TimeBetween) -> Self:
+        return cls(rule.interval, rule.zone)
 
     def deliver(self, pending: Due | None, memory: None, arrival: Arrival, *, after_break: bool) -> Step[None]:
         return Step(self.start(arrival.at, None), None, f"The next one is due within {self.interval}.")
@@ -32,6 +37,9 @@ class IntervalSchedule(Schedule[None]):
 
     def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
         return False
+
+    def skip_around(self, pending: Due, now: datetime, memory: None) -> Skip:
+        return Skip(pending.expected_at, pending.expected_at)
 
     def load(self, stored: Any) -> None:
         return None

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, Self
 
+from airflow_timeliness.common.times import in_utc
+from airflow_timeliness.rules.models import Rule
+from airflow_timeliness.rules.parsing import parse_rule
 from airflow_timeliness.schedule.backtest import judge
-from airflow_timeliness.schedule.parsing import parse_rule
-from airflow_timeliness.schedule.rules import Rule
+from airflow_timeliness.schedule.state import Judgement
 from airflow_timeliness.schedule.terms import Arrival, Status
-from airflow_timeliness.schedule.watch import Judgement
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,3 @@ def replay(times: Iterable[datetime], rule: Rule | Mapping[str, Any] | str) -> l
     parsed = parse_rule(rule)
     arrivals = map(Arrival, sorted(map(in_utc, times)))
     return [JudgedDelivery.of(judgement) for _, judgement, _ in judge(arrivals, parsed)]
-
-
-def in_utc(moment: datetime) -> datetime:
-    """A plain datetime: those of pendulum and pandas do their arithmetic differently."""
-    if not isinstance(moment, datetime) or moment.tzinfo is None:
-        raise ValueError(f"{moment!r} is not a datetime with a time zone.")
-    utc = moment.astimezone(UTC)
-    return datetime.combine(utc.date(), utc.time(), UTC)

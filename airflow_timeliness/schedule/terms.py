@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -35,6 +36,9 @@ class Arrival:
 
     at: datetime
     run: Run | None = None
+
+    def is_from(self, run_types: Collection[str]) -> bool:
+        return self.run is not None and self.run.run_type in run_types
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,20 @@ class Schedule(ABC, Generic[Memory]):
     @abstractmethod
     def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
         """Whether work at the moment should wait for the pending delivery, or make do with the last one."""
+
+    def skip_around(self, pending: Due, now: datetime, memory: Memory) -> Skip:
+        """The span that skips the pending deadline alone.
+
+        It has room on both sides, as a re-run moves a learned expectation a little, and an edit a stated one.
+        """
+        expected_at = pending.expected_at
+        following = self.advance(pending, expected_at, memory)
+        room = min((following.expected_at - expected_at) / 2, timedelta(hours=12))
+        return Skip(max(expected_at - room, min(now, expected_at)), expected_at + room)
+
+    def due_from(self, memory: Memory, earlier: Schedule[Any]) -> Due | None:
+        """What is due, if the memory that an earlier schedule kept holds for this one. If not, history is replayed."""
+        return None
 
     @abstractmethod
     def load(self, stored: Any) -> Memory:

@@ -12,10 +12,10 @@ from airflow.configuration import conf
 from airflow.models.variable import Variable
 from fastapi import Depends, Header, HTTPException
 
-from airflow_timeliness.addresses import CONNECTION_ID
-from airflow_timeliness.ledger.store import Ledger, airflow_ledger
-from airflow_timeliness.ledger.task_token import TaskToken
-from airflow_timeliness.names import variable_key
+from airflow_timeliness.common.addresses import CONNECTION_ID
+from airflow_timeliness.common.names import variable_key
+from airflow_timeliness.ledger.airflow.task_token import TaskToken
+from airflow_timeliness.ledger.db.transactions import Ledger, airflow_ledger
 
 _task_token = TaskToken()
 

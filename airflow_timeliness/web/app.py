@@ -10,7 +10,7 @@ from airflow.api_fastapi.core_api.security import get_user
 from fastapi import Depends, FastAPI
 from sqlalchemy.exc import SQLAlchemyError
 
-from airflow_timeliness.ledger.task_token import ensure_token
+from airflow_timeliness.ledger.airflow.task_token import ensure_token
 from airflow_timeliness.web import health_route, pages, rest, static_files, task_routes
 from airflow_timeliness.web.access import VIEWERS_ONLY
 from airflow_timeliness.web.body_limit import BodyLimit

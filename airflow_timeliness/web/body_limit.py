@@ -7,7 +7,7 @@ from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from airflow_timeliness.wire import TASK_ROUTES
+from airflow_timeliness.protocol import TASK_ROUTES
 
 # The longest rule, with every character percent-encoded in a form.
 MAX_BODY_BYTES = 512 * 1024

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
 
-from airflow_timeliness.addresses import airflow_url
+from airflow_timeliness.common.addresses import airflow_url
 
 
 async def refuse_other_sites(request: Request) -> None:

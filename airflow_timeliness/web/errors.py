@@ -12,9 +12,9 @@ from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 
-from airflow_timeliness.addresses import airflow_path
+from airflow_timeliness.common.addresses import airflow_path
 from airflow_timeliness.ledger.errors import Conflict, LedgerError, NotFound, NotMigrated
-from airflow_timeliness.schedule.parsing import RuleError
+from airflow_timeliness.rules.parsing import RuleError
 from airflow_timeliness.web.pages.page import Page
 
 log = logging.getLogger(__name__)

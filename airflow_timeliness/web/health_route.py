@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fastapi import APIRouter, Response
 
-from airflow_timeliness.ledger.health import Health, health
+from airflow_timeliness.ledger.views.health import Health, health
 from airflow_timeliness.web.access import TheLedger
 
 router = APIRouter()

@@ -9,9 +9,9 @@ from typing import Annotated
 from fastapi import Depends, Query
 from pydantic import BeforeValidator, Field
 
+from airflow_timeliness.common.times import read_moment
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.overview import Condition, Selection
-from airflow_timeliness.schedule import spelling
+from airflow_timeliness.ledger.views.overview import Selection, Severity
 
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1000
@@ -28,7 +28,7 @@ Id = Annotated[int, Field(ge=1, lt=2**63)]
 Before = Annotated[Id | None, Query(description="For the next page, the last id of this one.")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
-StatusFilter = Annotated[Condition | None, _BLANK_IS_NONE]
+StatusFilter = Annotated[Severity | None, _BLANK_IS_NONE]
 
 
 async def _selection(search: Text = None, tag: Text = None, owner: Text = None) -> Selection:
@@ -45,7 +45,7 @@ def moment(text: str | None, zone: tzinfo | None = UTC, *, end_of_day: bool = Fa
     try:
         # A plus that was not escaped in the address has become a space.
         text = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text)
-        return spelling.moment(text, zone, end_of_day=end_of_day)
+        return read_moment(text, zone, end_of_day=end_of_day)
     except ValueError as error:
         raise LedgerError(str(error)) from None
 

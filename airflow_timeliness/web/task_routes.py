@@ -4,33 +4,36 @@ from __future__ import annotations
 
 from fastapi import APIRouter, Depends
 
-from airflow_timeliness import wire
-from airflow_timeliness.ledger import awaiting, outbox, recording, sweeping
+from airflow_timeliness import protocol
+from airflow_timeliness.ledger.alerts import outbox
+from airflow_timeliness.ledger.deliveries.record import record
+from airflow_timeliness.ledger.deliveries.wait import awaited
+from airflow_timeliness.ledger.sweep import sweep
 from airflow_timeliness.web.access import TheLedger, from_a_task
 
-router = APIRouter(prefix=wire.TASK_ROUTES, dependencies=[Depends(from_a_task)], include_in_schema=False)
+router = APIRouter(prefix=protocol.TASK_ROUTES, dependencies=[Depends(from_a_task)], include_in_schema=False)
 
 
 @router.post("/record")
-def record(ledger: TheLedger, request: wire.Record) -> wire.Receipt:
-    return recording.record(ledger, request)
+def post_record(ledger: TheLedger, request: protocol.Record) -> protocol.Receipt:
+    return record(ledger, request)
 
 
 @router.post("/await")
-def awaited(ledger: TheLedger, request: wire.Await) -> wire.Awaited:
-    return awaiting.awaited(ledger, request)
+def post_awaited(ledger: TheLedger, request: protocol.Await) -> protocol.Awaited:
+    return awaited(ledger, request)
 
 
 @router.post("/sweep")
-def sweep(ledger: TheLedger, request: wire.Sweep) -> wire.SweepReport:
-    return sweeping.sweep(ledger, request)
+def post_sweep(ledger: TheLedger, request: protocol.Sweep) -> protocol.SweepReport:
+    return sweep(ledger, request)
 
 
 @router.post("/lease")
-def lease(ledger: TheLedger, request: wire.Lease) -> wire.Leased:
+def post_lease(ledger: TheLedger, request: protocol.Lease) -> protocol.Leased:
     return outbox.lease(ledger, request)
 
 
 @router.post("/settle")
-def settle(ledger: TheLedger, request: wire.Settle) -> wire.Settled:
+def post_settle(ledger: TheLedger, request: protocol.Settle) -> protocol.Settled:
     return outbox.settle(ledger, request)

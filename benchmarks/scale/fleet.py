@@ -14,12 +14,12 @@ from airflow.models.variable import Variable
 from sqlalchemy import Column, MetaData, String, Table, cast, create_engine, func, literal, select, text
 from sqlalchemy.schema import AddConstraint, DropConstraint
 
-from airflow_timeliness.ledger import tables
-from airflow_timeliness.ledger.delivering import delivery_columns, with_outcome
-from airflow_timeliness.ledger.source import past_standing_row, rule_columns, standing_columns
-from airflow_timeliness.ledger.variables import digest
-from airflow_timeliness.names import variable_key
-from airflow_timeliness.schedule.parsing import parse_rule
+from airflow_timeliness.common.names import variable_key
+from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.deliveries.judge import delivery_columns, with_outcome
+from airflow_timeliness.ledger.sources.lock import past_standing_row, rule_columns, standing_columns
+from airflow_timeliness.rules.parsing import parse_rule
 from airflow_timeliness.schedule.terms import Arrival
 from benchmarks.scale.habits import CHANNELS, habits
 from tests.support.deployment import Deployment

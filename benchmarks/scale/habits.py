@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
-from airflow_timeliness.schedule.parsing import parse_rule
+from airflow_timeliness.rules.parsing import parse_rule
+from airflow_timeliness.schedule.state import Judgement, SourceState
 from airflow_timeliness.schedule.terms import Arrival
-from airflow_timeliness.schedule.watch import Judgement, Watch
 
 CHANNELS = ["default", "mail"]
 _ZONES = ("UTC", "Europe/Vienna", "America/New_York", "Asia/Tokyo")
@@ -18,7 +18,7 @@ _SHARE_LATE = 0.02
 @dataclass(frozen=True)
 class Habit:
     rule: dict
-    history: list[tuple[Watch, Judgement]]
+    history: list[tuple[SourceState, Judgement]]
     """Each delivery, and how the source stood after it."""
 
 
@@ -43,7 +43,7 @@ def _rule(mode, zone, now):
 def _habit(rule, now, days, seed):
     dice = random.Random(seed)
     local_now = now.astimezone(ZoneInfo(rule["timezone"]))
-    watch, history = Watch.blank(parse_rule(rule), now - timedelta(days=days + 1)), []
+    watch, history = SourceState.blank(parse_rule(rule), now - timedelta(days=days + 1)), []
     for days_ago in range(days, 0, -1):
         is_late = dice.random() < _SHARE_LATE and days_ago > 1
         at = local_now - timedelta(days=days_ago, minutes=dice.uniform(-15, 15), hours=-5 if is_late else 0)

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from airflow_timeliness.addresses import URL_PREFIX
+from airflow_timeliness.common.addresses import URL_PREFIX
 from benchmarks.scale.fleet import FULL
 from benchmarks.scale.measuring import Ratio, medians, timed
 

@@ -7,12 +7,13 @@ from itertools import count
 
 from sqlalchemy import select
 
-from airflow_timeliness import wire
-from airflow_timeliness.addresses import URL_PREFIX
-from airflow_timeliness.ledger import tables
+from airflow_timeliness import protocol
+from airflow_timeliness.common.addresses import URL_PREFIX
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.rules.parsing import parse_rule
 from airflow_timeliness.schedule.learned import Experience
 from airflow_timeliness.schedule.learned.experience import REMEMBERED_DAYS
-from airflow_timeliness.schedule.parsing import parse_rule
+from airflow_timeliness.schedule.modes import schedule_of
 from airflow_timeliness.schedule.terms import Arrival
 from benchmarks.scale.fleet import FULL, SHORT_HISTORY
 from benchmarks.scale.measuring import Ratio, medians, timed
@@ -35,11 +36,11 @@ def _recorder(stage, fleet, *, learned):
     sources = _awaited(stage, fleet, learned=learned)
     client = stage.airflow(fleet).client()
     client.headers["Authorization"] = f"Bearer {task_token(stage.engines[fleet])}"
-    task = wire.TaskTry(dag_id="load", run_id="day_0", task_id="delivered")
+    task = protocol.TaskTry(dag_id="load", run_id="day_0", task_id="delivered")
 
     def record():
-        request = wire.Record(source=next(sources).name, rows=1000, task=task).model_dump(mode="json")
-        client.post(f"{URL_PREFIX}{wire.TASK_ROUTES}/record", json=request).raise_for_status()
+        request = protocol.Record(source=next(sources).name, rows=1000, task=task).model_dump(mode="json")
+        client.post(f"{URL_PREFIX}{protocol.TASK_ROUTES}/record", json=request).raise_for_status()
 
     return timed(record)
 
@@ -58,7 +59,7 @@ def _variable_setter(stage):
 
 def _predict(rule, stored, at):
     """All that the model does for one delivery: read its memory, learn, predict, and write its memory."""
-    schedule = rule.schedule()
+    schedule = schedule_of(rule)
     schedule.dump(schedule.deliver(None, schedule.load(stored), Arrival(at), after_break=False).memory)
 
 
@@ -83,7 +84,7 @@ def frequent(_):
     noon = datetime.now(UTC).replace(hour=12, minute=0)
 
     def predictor(gap, days):
-        learner, experience = rule.schedule().learner, Experience()
+        learner, experience = schedule_of(rule).learner, Experience()
         for gaps_ago in range(timedelta(days=days) // gap, 0, -1):
             experience = learner.observe(experience, Arrival(noon - gap * (gaps_ago + dice.uniform(-0.01, 0.01))))
         stored = json.loads(json.dumps(experience.to_json()))

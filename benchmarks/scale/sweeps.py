@@ -9,17 +9,17 @@ from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNoti
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 from sqlalchemy import distinct, func, select, text
 
-from airflow_timeliness import monitor_dag, wire
-from airflow_timeliness.ledger import tables
-from airflow_timeliness.ledger.store import Ledger
-from airflow_timeliness.ledger.sweeping import sweep
+from airflow_timeliness import monitor_dag, protocol
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Ledger
+from airflow_timeliness.ledger.sweep import sweep
 from benchmarks.scale.fleet import FEW_SOURCES, FULL, SHORT_HISTORY, vacuum
 from benchmarks.scale.habits import CHANNELS
 from benchmarks.scale.measuring import Ratio, medians, timed
 from tests.support.channels import MailServer, Webhook
 from tests.support.task_access import task_connection
 
-_SWEEP = wire.Sweep(monitor="timeliness_monitor", channels=CHANNELS)
+_SWEEP = protocol.Sweep(monitor="timeliness_monitor", channels=CHANNELS)
 _MINUTE = 60
 
 
@@ -73,7 +73,7 @@ def _monitor_run(stage):
             seconds = timed(lambda: task.execute({}))()
         with stage.engines[FULL].connect() as db:
             assert not db.scalar(select(func.count()).where(tables.message.c.sent_at.is_(None)))
-    digests = FULL.sources // wire.MOST_ALERTS_PER_LEASE
+    digests = FULL.sources // protocol.MOST_ALERTS_PER_LEASE
     assert (len(mail.messages), len(slack.posts)) == (digests, digests)
     assert sum(int(post["text"].split()[0].replace(",", "")) for post in slack.posts) == FULL.sources
     return seconds

@@ -9,12 +9,12 @@ from airflow.models.variable import Variable
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from airflow_timeliness.ledger import tables
-from airflow_timeliness.ledger.rulebook import get_rule
-from airflow_timeliness.ledger.skips import skip_source
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.sources.rulebook import get_rule
+from airflow_timeliness.ledger.sources.skips import skip_source
+from airflow_timeliness.protocol import TASK_ROUTES
 from airflow_timeliness.web.app import create_app
 from airflow_timeliness.web.body_limit import MAX_BODY_BYTES, MAX_RECORD_BYTES
-from airflow_timeliness.wire import TASK_ROUTES
 from tests.support.browser import tell_story
 
 pytestmark = pytest.mark.xdist_group("browser")

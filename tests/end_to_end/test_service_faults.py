@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from airflow_timeliness import wire
+from airflow_timeliness import protocol
 from airflow_timeliness.hooks.http_transport import HttpTransport, ServiceError
-from airflow_timeliness.ledger import tables
+from airflow_timeliness.ledger.db import tables
 from tests.support.deployment import Deployment
 
 pytestmark = pytest.mark.xdist_group("service faults")
@@ -27,10 +27,10 @@ def airflow(tmp_path_factory):
 
 @pytest.fixture
 def record(airflow, monkeypatch):
-    def record(token, patience=1, source="orders"):
+    def record(token, retry_timeout=1, source="orders"):
         connection = {"conn_type": "generic", "host": airflow.url, "password": token}
         monkeypatch.setenv("AIRFLOW_CONN_TIMELINESS_DEFAULT", json.dumps(connection))
-        return HttpTransport(patience)("record", wire.Record(source=source, request_id="one"))
+        return HttpTransport(retry_timeout)("record", protocol.Record(source=source, request_id="one"))
 
     return record
 
@@ -48,7 +48,7 @@ def test_a_recorder_outlasts_missing_tables_and_a_restart(airflow, record):
 
     airflow.kill("api-server")
     with ThreadPoolExecutor() as threads:
-        receipt = threads.submit(record, token, patience=240)
+        receipt = threads.submit(record, token, retry_timeout=240)
         airflow.migrate().start_api_server()
         assert receipt.result()["status"] == "In Time"
     assert len(airflow.timeliness("history", "orders")) == 1

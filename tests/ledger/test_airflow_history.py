@@ -4,10 +4,10 @@ import pytest
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.taskinstancehistory import TaskInstanceHistory
 
-from airflow_timeliness.ledger import airflow_tables
-from airflow_timeliness.ledger.airflow_history import asset_deliveries, task_deliveries
+from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow.past_runs import asset_deliveries, task_deliveries
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.history_import import import_history
+from airflow_timeliness.ledger.transfer.history_import import import_history
 from tests.support.world import DAILY, at
 
 

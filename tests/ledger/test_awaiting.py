@@ -2,16 +2,16 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_timeliness import wire
-from airflow_timeliness.ledger.awaiting import awaited
+from airflow_timeliness import protocol
+from airflow_timeliness.ledger.deliveries.wait import awaited
 from airflow_timeliness.ledger.errors import NotFound
-from airflow_timeliness.ledger.skips import skip_source
+from airflow_timeliness.ledger.sources.skips import skip_source
 from tests.support.world import DAILY, at
 
 
 def answer(world, when, **request):
     ledger = world.go(when)
-    found = awaited(ledger, wire.Await(sources=["orders"], as_of=world.now, **request))
+    found = awaited(ledger, protocol.Await(sources=["orders"], as_of=world.now, **request))
     return "overdue" if found.overdue else "wait" if found.waiting else "go"
 
 

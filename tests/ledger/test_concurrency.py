@@ -9,15 +9,15 @@ from threading import Event
 import pytest
 from sqlalchemy.exc import DBAPIError
 
-from airflow_timeliness import wire
-from airflow_timeliness.ledger import store
-from airflow_timeliness.ledger.recording import record
-from airflow_timeliness.ledger.source import locked
-from airflow_timeliness.ledger.store import Ledger
-from airflow_timeliness.ledger.sweeping import sweep
+from airflow_timeliness import protocol
+from airflow_timeliness.ledger.db import transactions
+from airflow_timeliness.ledger.db.transactions import Ledger
+from airflow_timeliness.ledger.deliveries.record import record
+from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sweep import sweep
 from tests.support.world import DAILY, World, at
 
-SWEEP = wire.Sweep(monitor="monitor", channels=["default"])
+SWEEP = protocol.Sweep(monitor="monitor", channels=["default"])
 
 
 def watch_many(world, number):
@@ -56,7 +56,7 @@ def test_a_delivery_that_races_the_sweep_gives_one_story(world):
     names = watch_many(world, 120)
     ticks = count(-60)
     ledger = Ledger(world.engine, clock=lambda: at("5 06:00") + timedelta(microseconds=next(ticks)))
-    work = [lambda name=name: record(ledger, wire.Record(source=name)) for name in names]
+    work = [lambda name=name: record(ledger, protocol.Record(source=name)) for name in names]
     work += [lambda: sweep(ledger, SWEEP)] * 30
     random.Random(7).shuffle(work)
     with ThreadPoolExecutor(6) as threads:
@@ -69,7 +69,7 @@ def test_a_delivery_that_races_the_sweep_gives_one_story(world):
 
 
 def test_first_deliveries_that_race_make_one_source_and_a_repeated_request_one_row(world):
-    requests = [wire.Record(source=f"new_{n // 8}", request_id=str(n % 4)) for n in range(40)]
+    requests = [protocol.Record(source=f"new_{n // 8}", request_id=str(n % 4)) for n in range(40)]
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda request: record(world.ledger, request), requests))
     assert [len(world.history(f"new_{n}")) for n in range(5)] == [4] * 5
@@ -80,14 +80,14 @@ def test_a_server_that_vanishes_while_it_holds_a_source_does_not_stop_the_sweeps
     world, holding, back = World(postgres_engine), Event(), Event()
     watch_many(world, 3)
 
-    @store.writes
+    @transactions.writes
     def vanish(tx):
         with locked(tx, "source_1"):
             monkeypatch.undo()
             holding.set()
             back.wait(20)
 
-    monkeypatch.setattr(store, "_ABANDONED_AFTER", "500ms")
+    monkeypatch.setattr(transactions, "_ABANDONED_AFTER", "500ms")
     with ThreadPoolExecutor(1) as threads:
         vanished = threads.submit(vanish, world.ledger)
         holding.wait(20)

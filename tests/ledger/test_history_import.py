@@ -5,14 +5,15 @@ import pytest
 from sqlalchemy import select
 
 from airflow_timeliness import replay
-from airflow_timeliness.ledger import history_import, tables
-from airflow_timeliness.ledger.airflow_history import asset_deliveries
+from airflow_timeliness.ledger.airflow.past_runs import asset_deliveries
+from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.errors import Conflict, LedgerError, NotFound
-from airflow_timeliness.ledger.history import list_deliveries
-from airflow_timeliness.ledger.history_import import import_history
-from airflow_timeliness.ledger.past_deliveries import LeftOut, PastDelivery, TooMany
-from airflow_timeliness.ledger.skips import skip_source
-from airflow_timeliness.ledger.standings import list_standings
+from airflow_timeliness.ledger.sources.skips import skip_source
+from airflow_timeliness.ledger.transfer import history_import
+from airflow_timeliness.ledger.transfer.history_import import import_history
+from airflow_timeliness.ledger.transfer.past_deliveries import LeftOut, PastDelivery, TooMany
+from airflow_timeliness.ledger.views.history import list_deliveries
+from airflow_timeliness.ledger.views.status import list_statuses
 from tests.support.world import DAILY, at
 
 DAY, MINUTE = timedelta(days=1), timedelta(minutes=1)
@@ -142,7 +143,7 @@ def test_as_of_shows_the_imported_period(world):
     world.set_variable("orders", DAILY)
     load(world, [*daily(1, 3), "5 09:00"], "5 12:00")
     assert world.standing(as_of="3 12:00").outcomes == ["In Time"] * 3
-    [missing] = list_standings(world.ledger, as_of=at("4 12:00"))
+    [missing] = list_statuses(world.ledger, as_of=at("4 12:00"))
     assert (missing.overdue, missing.deadline) == (True, at("4 06:00"))
     assert len(list_deliveries(world.ledger, "orders", as_of=at("2 12:00"))) == 2
     assert world.standing().status == "Delayed"

@@ -1,9 +1,9 @@
 from alembic import command
 from sqlalchemy import inspect
 
-from airflow_timeliness.ledger import tables
+from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db_manager import TimelinessDBManager
-from airflow_timeliness.ledger.skips import skip_source
+from airflow_timeliness.ledger.sources.skips import skip_source
 from tests.support.deployment import Deployment
 from tests.support.world import DAILY
 

@@ -2,18 +2,18 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_timeliness import wire
-from airflow_timeliness.ledger import outbox
-from airflow_timeliness.ledger.health import health
+from airflow_timeliness import protocol
+from airflow_timeliness.ledger.alerts import outbox
+from airflow_timeliness.ledger.views.health import health
 from tests.support.world import DAILY
 
 
 def lease(world, channel="default", token="first", monitor="monitor"):
-    return outbox.lease(world.ledger, wire.Lease(monitor=monitor, channel=channel, token=token)).alerts
+    return outbox.lease(world.ledger, protocol.Lease(monitor=monitor, channel=channel, token=token)).alerts
 
 
 def settle(world, alert, error=None, token="first"):
-    request = wire.Settle(token=token, channel="default", message_ids=alert.message_ids, error=error)
+    request = protocol.Settle(token=token, channel="default", message_ids=alert.message_ids, error=error)
     outbox.settle(world.ledger, request)
 
 

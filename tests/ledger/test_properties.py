@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_timeliness import replay
-from airflow_timeliness.ledger.history import list_deliveries
-from airflow_timeliness.ledger.skips import cancel_skip, list_skips, skip_source
-from airflow_timeliness.ledger.standings import list_standings
+from airflow_timeliness.ledger.sources.skips import cancel_skip, list_skips, skip_source
+from airflow_timeliness.ledger.views.history import list_deliveries
+from airflow_timeliness.ledger.views.status import list_statuses
 from tests.support.strategies import STARTS, gaps, histories, rules
 from tests.support.world import World
 
@@ -45,7 +45,7 @@ _actions = st.one_of(
 @given(st.sampled_from(STARTS), rules, st.lists(st.tuples(_actions, gaps), min_size=4, max_size=14))
 def test_an_as_of_answer_is_the_live_one_and_never_changes(engine, start, rule, steps):
     def view(as_of=None):
-        standings = [standing.model_dump(exclude={"advice"}) for standing in list_standings(world.ledger, as_of=as_of)]
+        standings = [standing.model_dump(exclude={"advice"}) for standing in list_statuses(world.ledger, as_of=as_of)]
         return standings, list_deliveries(world.ledger, "orders", as_of=as_of)
 
     world = World(engine)
@@ -59,4 +59,4 @@ def test_an_as_of_answer_is_the_live_one_and_never_changes(engine, start, rule, 
         still_open = [alert for alert in world.alerts() if alert.kind == "missed" and not alert.closed_at]
         assert len(still_open) <= world.standing().overdue
     assert {moment: view(moment) for moment in seen} == seen
-    assert list_standings(world.ledger, as_of=start - SECOND) == []
+    assert list_statuses(world.ledger, as_of=start - SECOND) == []

@@ -3,12 +3,12 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import create_engine
 
-from airflow_timeliness import wire
-from airflow_timeliness.ledger.deleting import delete_source
+from airflow_timeliness import protocol
+from airflow_timeliness.ledger.db.transactions import Ledger
+from airflow_timeliness.ledger.deliveries.record import record
 from airflow_timeliness.ledger.errors import NotFound, NotMigrated
-from airflow_timeliness.ledger.recording import record
-from airflow_timeliness.ledger.standings import list_standings
-from airflow_timeliness.ledger.store import Ledger
+from airflow_timeliness.ledger.sources.delete import delete_source
+from airflow_timeliness.ledger.views.status import list_statuses
 from tests.support.world import DAILY, at
 
 
@@ -49,7 +49,7 @@ def test_names_stay_text_and_exact(world):
     world.watch(DAILY)
     for name in names:
         world.deliver(source=name)
-    modes = {standing.source: standing.mode for standing in list_standings(world.ledger)}
+    modes = {standing.source: standing.mode for standing in list_statuses(world.ledger)}
     assert modes == dict.fromkeys(names, "learned") | {"orders": "daily"}
 
 
@@ -69,7 +69,7 @@ def test_deleting_removes_the_source_for_good(world):
     assert world.standing().mode == "daily"
     delete_source(world.ledger, "orders", by="ada")
     world.sweep("9 07:00")
-    assert (list_standings(world.ledger), world.alerts()) == ([], [])
+    assert (list_statuses(world.ledger), world.alerts()) == ([], [])
 
 
 def test_an_unknown_source_is_named_with_a_similar_one(world):
@@ -80,7 +80,7 @@ def test_an_unknown_source_is_named_with_a_similar_one(world):
 
 def test_missing_tables_ask_for_a_migration(tmp_path):
     with pytest.raises(NotMigrated, match="airflow db migrate"):
-        record(Ledger(create_engine(f"sqlite:///{tmp_path}/empty.db")), wire.Record(source="orders"))
+        record(Ledger(create_engine(f"sqlite:///{tmp_path}/empty.db")), protocol.Record(source="orders"))
 
 
 def test_a_source_whose_first_delivery_is_ignored_is_watched_all_the_same(world):

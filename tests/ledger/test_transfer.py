@@ -4,15 +4,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from airflow_timeliness.ledger.alerts import acknowledge
+from airflow_timeliness.ledger.alerts.listing import acknowledge
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.history_import import import_history
-from airflow_timeliness.ledger.past_deliveries import PastDelivery
-from airflow_timeliness.ledger.rulebook import get_rule
-from airflow_timeliness.ledger.skips import cancel_skip, list_skips, skip_source
-from airflow_timeliness.ledger.standings import list_standings
+from airflow_timeliness.ledger.sources.rulebook import get_rule
+from airflow_timeliness.ledger.sources.skips import cancel_skip, list_skips, skip_source
 from airflow_timeliness.ledger.transfer import export_file, exporting
+from airflow_timeliness.ledger.transfer.history_import import import_history
 from airflow_timeliness.ledger.transfer.importing import import_file
+from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery
+from airflow_timeliness.ledger.views.status import list_statuses
 from tests.support.world import DAILY, World, at
 
 EVERY_KEY = """\
@@ -69,10 +69,10 @@ def live_a_little(world):
 
 
 def everything(world):
-    standings = list_standings(world.ledger)
+    standings = list_statuses(world.ledger)
     return {
         "standings": standings,
-        "as of": [list_standings(world.ledger, as_of=at(f"{day} 06:30")) for day in range(4, 10)],
+        "as of": [list_statuses(world.ledger, as_of=at(f"{day} 06:30")) for day in range(4, 10)],
         "rules": [get_rule(world.ledger, one.source) for one in standings],
         "skips": sorted(skip.model_dump_json(exclude={"id"}) for skip in list_skips(world.ledger)),
         "alerts": sorted(alert.model_dump_json(exclude={"id"}) for alert in world.alerts()),
@@ -145,7 +145,7 @@ def test_history_that_was_also_imported_from_a_file_is_there_once(local_world):
     take_in(other, text)
     assert [row.delivered_at.day for row in other.history("learned")] == [5, 6, 7, 8, 9]
     for day in range(5, 10):
-        assert [one.source for one in list_standings(other.ledger, as_of=at(f"{day} 12:00"))].count("learned") == 1
+        assert [one.source for one in list_statuses(other.ledger, as_of=at(f"{day} 12:00"))].count("learned") == 1
 
 
 def test_a_history_longer_than_a_page_is_exported_whole(local_world, monkeypatch):
@@ -190,7 +190,7 @@ def test_a_fault_at_the_end_of_the_file_changes_nothing(local_world, monkeypatch
     monkeypatch.setenv("AIRFLOW_VAR_TIMELINESS__FROM_ENV", "{}")
     with pytest.raises(LedgerError, match=cause):
         take_in(local_world, f"{HEADER}---\nsource: a\nrule: {{}}\n---\n{ending}\n")
-    assert (list_standings(local_world.ledger), get_rule(local_world.ledger, "a").text) == ([], None)
+    assert (list_statuses(local_world.ledger), get_rule(local_world.ledger, "a").text) == ([], None)
 
 
 def test_a_history_that_was_cut_short_is_refused(local_world):

@@ -7,8 +7,8 @@ from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNoti
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 
 from airflow_timeliness.hooks.timeliness import TimelinessHook
-from airflow_timeliness.ledger.health import health
 from airflow_timeliness.ledger.task_verbs import TASK_VERBS
+from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.notifications.dispatch import dispatch
 from tests.support.world import DAILY
 

@@ -4,9 +4,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from airflow_timeliness.rules.parsing import parse_rule
 from airflow_timeliness.schedule.backtest import at_each_sensitivity, backtest
-from airflow_timeliness.schedule.parsing import parse_rule
-from airflow_timeliness.schedule.suggesting import suggest_rule
+from airflow_timeliness.schedule.suggestions import suggest_rule
 from airflow_timeliness.schedule.terms import Arrival, Run, Skip
 
 DAILY = parse_rule({"mode": "daily", "time": "06:00", "ignore_runs": "manual"})

@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import pytest
 
-from airflow_timeliness.schedule.parsing import parse_rule
+from airflow_timeliness.rules.parsing import parse_rule
 
 VIENNA = "timezone: Europe/Vienna"
 

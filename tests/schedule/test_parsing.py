@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from airflow_timeliness.schedule.parsing import MAX_RULE_CHARS, RuleError, parse_rule
+from airflow_timeliness.rules.parsing import MAX_RULE_CHARS, RuleError, parse_rule
 
 
 @pytest.mark.parametrize(

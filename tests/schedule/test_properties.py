@@ -3,7 +3,7 @@ from datetime import timedelta
 from hypothesis import given, settings
 
 from airflow_timeliness import replay
-from airflow_timeliness.schedule.parsing import parse_rule
+from airflow_timeliness.rules.parsing import parse_rule
 from tests.support.strategies import calendar_rules, histories, rules
 
 

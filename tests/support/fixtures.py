@@ -82,7 +82,7 @@ def world(engine):
 @pytest.fixture
 def local_world(airflow_engine, monkeypatch):
     """An empty ledger that commands, routes and `dag.test()` in this process use too, with its clock."""
-    from airflow_timeliness.ledger.store import airflow_ledger
+    from airflow_timeliness.ledger.db.transactions import airflow_ledger
     from tests.support.world import World
 
     world = World(airflow_engine)

@@ -12,14 +12,14 @@ from airflow.models.log import Log
 from airflow.models.variable import Variable
 from sqlalchemy import select
 
-from airflow_timeliness import wire
-from airflow_timeliness.ledger import tables
-from airflow_timeliness.ledger.alerts import list_alerts
-from airflow_timeliness.ledger.history import list_deliveries
-from airflow_timeliness.ledger.recording import record
-from airflow_timeliness.ledger.standings import get_standing
-from airflow_timeliness.ledger.store import Ledger
-from airflow_timeliness.ledger.sweeping import sweep
+from airflow_timeliness import protocol
+from airflow_timeliness.ledger.alerts.listing import list_alerts
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Ledger
+from airflow_timeliness.ledger.deliveries.record import record
+from airflow_timeliness.ledger.sweep import sweep
+from airflow_timeliness.ledger.views.history import list_deliveries
+from airflow_timeliness.ledger.views.status import get_status
 
 DAILY = {"mode": "daily", "time": "06:00"}
 
@@ -69,12 +69,12 @@ class World:
         return self.sweep(when)
 
     def sweep(self, when=None, channels=("default",), monitor="monitor"):
-        report = sweep(self.go(when), wire.Sweep(monitor=monitor, channels=list(channels)))
+        report = sweep(self.go(when), protocol.Sweep(monitor=monitor, channels=list(channels)))
         assert report.failures == []
         return report
 
     def deliver(self, when=None, source="orders", **request):
-        return record(self.go(when), wire.Record(source=source, **request))
+        return record(self.go(when), protocol.Record(source=source, **request))
 
     def run(self, scheduled_for, next_run=None, run_type="scheduled", paused=False):
         """Put a run of the DAG `load` in Airflow's tables, and return a try of its task."""
@@ -90,7 +90,7 @@ class World:
                 db.execute(dags.insert().values(dag_id="load", bundle_name="tests", **dag, **limits))
             run = {"dag_id": "load", "run_id": run_id, "run_type": run_type, "run_after": at(scheduled_for)}
             db.execute(DagRun.__table__.insert().values(run))
-        return wire.TaskTry(dag_id="load", run_id=run_id, task_id="delivered")
+        return protocol.TaskTry(dag_id="load", run_id=run_id, task_id="delivered")
 
     def asset_event(self, when, task=None, name="rates", uri="s3://bucket/rates"):
         assets = AssetModel.__table__
@@ -101,7 +101,7 @@ class World:
             db.execute(AssetEvent.__table__.insert().values(asset_id=asset_id, timestamp=at(when), **origin))
 
     def standing(self, when=None, source="orders", as_of=None):
-        return get_standing(self.go(when), source, as_of=as_of and at(as_of))
+        return get_status(self.go(when), source, as_of=as_of and at(as_of))
 
     def history(self, source="orders"):
         return list_deliveries(self.ledger, source)[::-1]

@@ -5,15 +5,15 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_timeliness.ledger import history, timeline
-from airflow_timeliness.ledger.alerts import acknowledge, list_alerts
+from airflow_timeliness.ledger.alerts.listing import acknowledge, list_alerts
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.overview import Condition, Selection, get_overview, get_profile, list_labels
-from airflow_timeliness.ledger.preview import preview_rule
-from airflow_timeliness.ledger.report import get_report
-from airflow_timeliness.ledger.rulebook import get_rule
-from airflow_timeliness.ledger.skips import cancel_skip, skip_source
-from airflow_timeliness.ledger.switching import set_enabled
+from airflow_timeliness.ledger.sources.enable import set_enabled
+from airflow_timeliness.ledger.sources.rulebook import get_rule
+from airflow_timeliness.ledger.sources.skips import cancel_skip, skip_source
+from airflow_timeliness.ledger.views import history, timeline
+from airflow_timeliness.ledger.views.overview import Selection, Severity, get_detail, get_overview, list_labels
+from airflow_timeliness.ledger.views.preview import preview_rule
+from airflow_timeliness.ledger.views.report import get_report
 from tests.support.world import DAILY, at
 
 HOUR = 3600
@@ -21,7 +21,7 @@ HOUR = 3600
 
 @pytest.fixture
 def morning(world):
-    """A source in each condition, on the 5th at 09:00."""
+    """A source in each severity, on the 5th at 09:00."""
     for name, rule in {
         "a_fine": DAILY | {"owner": "Ann", "tags": ["Finance", "100%"]},
         "b_off": DAILY | {"enabled": False},
@@ -60,29 +60,29 @@ def test_filters_ignore_case_and_take_wildcards_as_text(morning):
     assert names(ledger, Selection(search="ANN")) == ["c_late", "a_fine"]
     assert names(ledger, Selection(search="%")) == ["a_fine"]
     assert names(ledger, Selection(search="t_o")) == ["f_longest_overdue"]
-    assert names(ledger, condition=Condition.IN_TIME) == ["d_broken", "a_fine"]
-    assert names(ledger, condition=Condition.INVALID_RULE) == ["d_broken"]
-    both = get_overview(ledger, Selection(tag="finance"), condition=Condition.OVERDUE)
+    assert names(ledger, severity=Severity.IN_TIME) == ["d_broken", "a_fine"]
+    assert names(ledger, severity=Severity.INVALID_RULE) == ["d_broken"]
+    both = get_overview(ledger, Selection(tag="finance"), severity=Severity.OVERDUE)
     assert (both.total_entries, both.counts["in_time"]) == (1, 1)
     assert list_labels(ledger).owners == ["Ann", "Annabel"]
 
 
 def test_what_happens_later_does_not_change_a_past_view(morning):
     ledger, then = morning.go("5 09:30"), at("5 09:30")
-    live = [get_overview(ledger), get_profile(ledger, "e_overdue"), list_alerts(ledger, is_open=True)]
+    live = [get_overview(ledger), get_detail(ledger, "e_overdue"), list_alerts(ledger, is_open=True)]
     acknowledge(morning.go("5 10:00"), live[1].alert_id, by="ann")
-    assert get_profile(ledger, "e_overdue").acknowledged_by == "ann"
+    assert get_detail(ledger, "e_overdue").acknowledged_by == "ann"
     morning.deliver("5 11:00", "e_overdue")
     morning.deliver("5 11:00", "new")
     skip_source(ledger, "a_fine", by="ann")
     set_enabled(ledger, "b_off", enabled=True, by="ann")
     morning.watch(DAILY, "9 00:00", "d_broken")
 
-    past = [get_overview(ledger, as_of=then), get_profile(ledger, "e_overdue", as_of=then)]
+    past = [get_overview(ledger, as_of=then), get_detail(ledger, "e_overdue", as_of=then)]
     for source in live[0].sources:
         source.advice = ""
     assert [*past, list_alerts(ledger, is_open=True, as_of=then)] == live
-    assert names(ledger, Selection(search="fin"), as_of=then, condition=Condition.OVERDUE) == ["e_overdue"]
+    assert names(ledger, Selection(search="fin"), as_of=then, severity=Severity.OVERDUE) == ["e_overdue"]
 
 
 @pytest.fixture
@@ -165,11 +165,11 @@ def test_a_preview_foretells_what_saving_does_and_changes_nothing(week):
 )
 def test_disabling_and_enabling_give_the_rule_back(local_world, text):
     local_world.watch(text)
-    keys = get_profile(local_world.ledger, "orders").definition
+    keys = get_detail(local_world.ledger, "orders").definition
     set_enabled(local_world.ledger, "orders", enabled=False, by="ann")
-    assert get_profile(local_world.ledger, "orders").definition == keys | {"enabled": False}
+    assert get_detail(local_world.ledger, "orders").definition == keys | {"enabled": False}
     set_enabled(local_world.ledger, "orders", enabled=True, by="ann")
-    assert get_profile(local_world.ledger, "orders").definition == keys
+    assert get_detail(local_world.ledger, "orders").definition == keys
     assert get_rule(local_world.ledger, "orders").text.count("# Agreed") == text.count("# Agreed")
 
 

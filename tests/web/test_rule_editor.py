@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from airflow_timeliness.ledger.rulebook import get_rule
-from airflow_timeliness.schedule.parsing import parse_rule
-from airflow_timeliness.schedule.rules import MODES
+from airflow_timeliness.ledger.sources.rulebook import get_rule
+from airflow_timeliness.rules.models import MODES
+from airflow_timeliness.rules.parsing import parse_rule
 from airflow_timeliness.web.pages.rule_form import FIELDS, MODE_LABELS
 from tests.support.world import DAILY
 from tests.web.reading import fields_of, soup_of, text_of

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from airflow_timeliness.schedule.parsing import parse_rule
-from airflow_timeliness.schedule.replay import in_utc
+from airflow_timeliness.common.times import in_utc
+from airflow_timeliness.protocol import AlertKind, SourceName
+from airflow_timeliness.rules.parsing import parse_rule
 from airflow_timeliness.schedule.terms import Status
-from airflow_timeliness.wire import AlertKind, SourceName
 
 FORMAT_VERSION = 1
 

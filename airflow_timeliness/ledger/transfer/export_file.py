@@ -11,7 +11,7 @@ from typing import IO, Any
 import yaml
 from pydantic import ValidationError
 
-from airflow_timeliness import safe_yaml
+from airflow_timeliness.common import safe_yaml
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.transfer.entries import FORMAT_VERSION, ROWS, Entry, Header, Source
 

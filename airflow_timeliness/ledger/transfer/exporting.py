@@ -9,15 +9,16 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Table, select
 
-from airflow_timeliness.ledger import tables, variables
-from airflow_timeliness.ledger.rulebook import rule_of
-from airflow_timeliness.ledger.secrets_backend import NoAnswer
-from airflow_timeliness.ledger.source import locked
-from airflow_timeliness.ledger.store import Ledger, Transaction, reads, writes
+from airflow_timeliness.common.names import checked_name
+from airflow_timeliness.ledger.airflow import variables
+from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
+from airflow_timeliness.ledger.airflow.variables import Origin
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads, writes
+from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.rulebook import rule_of
 from airflow_timeliness.ledger.transfer import entries
 from airflow_timeliness.ledger.transfer.entries import Entry
-from airflow_timeliness.ledger.variables import Origin
-from airflow_timeliness.names import checked_name
 
 _PAGE = 2000
 Model = TypeVar("Model", bound=Entry)

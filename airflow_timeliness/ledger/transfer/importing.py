@@ -10,11 +10,12 @@ from typing import IO, Any
 
 from sqlalchemy import select
 
-from airflow_timeliness.ledger import airflow_tables, tables
+from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, writes
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.rulebook import current_rule_text, follow_variable, write_rule
-from airflow_timeliness.ledger.source import Source, locked
-from airflow_timeliness.ledger.store import Ledger, Transaction, writes
+from airflow_timeliness.ledger.sources.lock import LockedSource, locked
+from airflow_timeliness.ledger.sources.rulebook import current_rule_text, follow_variable, write_rule
 from airflow_timeliness.ledger.transfer import entries, export_file
 from airflow_timeliness.ledger.transfer.export_file import Place
 from airflow_timeliness.ledger.transfer.merging import HistoryMerge
@@ -84,7 +85,7 @@ def _import_source(tx: Transaction, file: IO[bytes], place: Place, by: str, *, k
             skips = _merge_skips(source, entry.skips)
             rule = _merge_rule(source, entry.rule, by)
             if skips:
-                source.watch = source.watch.restoring(source.history, source.skips, source.now).skipping(source.skips)
+                source.state = source.state.restoring(source.history, source.skips, source.now).skipping(source.skips)
             added = HistoryMerge(source).take(_history_rows(stream))
     except (LedgerError, ValueError) as error:
         raise place.error(error) from None
@@ -103,7 +104,7 @@ def _history_rows(stream: Iterator[entries.Entry]) -> Iterator[entries.HistoryRo
         yield entry
 
 
-def _merge_rule(source: Source, rule: str | dict[str, Any] | None, by: str) -> str:
+def _merge_rule(source: LockedSource, rule: str | dict[str, Any] | None, by: str) -> str:
     current = current_rule_text(source.tx, source.name)
     text = json.dumps(rule, ensure_ascii=False) if isinstance(rule, dict) else rule
     if text is None or text == current.text:
@@ -116,7 +117,7 @@ def _merge_rule(source: Source, rule: str | dict[str, Any] | None, by: str) -> s
     return outcome
 
 
-def _merge_skips(source: Source, skips: list[entries.Skip]) -> int:
+def _merge_skips(source: LockedSource, skips: list[entries.Skip]) -> int:
     skip = tables.skip.c
     stored = source.tx.db.execute(select(tables.skip).where(skip.source_id == source.id))
     known = {(row.starts_at, row.ends_at, row.declared_at): row for row in stored}

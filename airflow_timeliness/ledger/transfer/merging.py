@@ -10,22 +10,28 @@ from typing import Any
 
 from sqlalchemy import Table, func, select
 
-from airflow_timeliness.ledger import tables
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import batches
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.history_import import deliveries_where
-from airflow_timeliness.ledger.past_deliveries import PastDelivery, not_yet_stored
-from airflow_timeliness.ledger.source import OUTAGE_KINDS, Source, past_standing_row, rule_columns, stored_watch
-from airflow_timeliness.ledger.store import batches
+from airflow_timeliness.ledger.sources.lock import (
+    OUTAGE_KINDS,
+    LockedSource,
+    past_standing_row,
+    rule_columns,
+    stored_state,
+)
 from airflow_timeliness.ledger.transfer import entries
-from airflow_timeliness.schedule.parsing import parse_rule
-from airflow_timeliness.schedule.rules import Rule
+from airflow_timeliness.ledger.transfer.history_import import deliveries_where
+from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery, not_yet_stored
+from airflow_timeliness.rules.models import Rule
+from airflow_timeliness.rules.parsing import parse_rule
 
 _BATCH = 500
 _RECORDER_LAG = timedelta(hours=1)
 
 
 class HistoryMerge:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: LockedSource) -> None:
         self._source = source
         self._db = source.tx.db
         # What an as-of view has shown of the time since then must stay as it is.
@@ -133,17 +139,17 @@ class HistoryMerge:
 
     def _carry_on_from(self, theirs: entries.PresentStanding) -> None:
         """Take over their pending deadline and outage, unless deliveries here are newer than theirs."""
-        source, own = self._source, self._source.watch
+        source, own = self._source, self._source.state
         has_own_outage = source.columns["missed_at"] is not None
         is_behind = own.last_delivered_at and own.last_delivered_at > (theirs.last_delivered_at or self._watched_from)
         if is_behind:
-            source.watch = own.afresh(source.history, source.skips, source.now)
+            source.state = own.afresh(source.history, source.skips, source.now)
         else:
             try:
-                watch = stored_watch(self._rule(theirs.rule_id), vars(theirs))
+                state = stored_state(self._rule(theirs.rule_id), vars(theirs))
             except (KeyError, TypeError) as error:
                 raise LedgerError(f"Its standing is damaged ({error!r}).") from None
-            source.watch = watch.under(own.rule, source.history, source.skips, source.now).skipping(source.skips)
+            source.state = state.under(own.rule, source.history, source.skips, source.now).skipping(source.skips)
             source.columns |= theirs.model_dump(include={"outcomes", "last_dag_id"})
             if not has_own_outage:
                 source.columns |= theirs.model_dump(include={"missed_at", "remind_at"})

@@ -7,19 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from airflow_timeliness.common.text import listed, ordinal
+from airflow_timeliness.common.times import WEEKDAYS
 from airflow_timeliness.schedule.learned.history import History
 from airflow_timeliness.schedule.learned.patterns import Pattern
-from airflow_timeliness.schedule.learned.units import (
-    OBSERVATIONS_NEEDED,
-    Ints,
-    first_of,
-    middle,
-    month,
-    weekday,
-)
+from airflow_timeliness.schedule.learned.units import OBSERVATIONS_NEEDED, Ints, first_of, middle, month, weekday
 from airflow_timeliness.schedule.learned.workdays import Workdays
-from airflow_timeliness.schedule.phrases import listed, ordinal
-from airflow_timeliness.schedule.spelling import WEEKDAYS
 
 _MOST_PLACES = 10
 _FADING = 0.78

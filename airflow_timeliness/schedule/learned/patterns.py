@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from airflow_timeliness.common.times import WEEKDAYS
 from airflow_timeliness.schedule.learned.units import Ints, weekday
 from airflow_timeliness.schedule.learned.workdays import Workdays
-from airflow_timeliness.schedule.spelling import WEEKDAYS
 
 
 @dataclass(frozen=True)

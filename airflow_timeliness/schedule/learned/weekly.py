@@ -6,20 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from airflow_timeliness.common.text import listed, ordinal
+from airflow_timeliness.common.times import WEEKDAYS
 from airflow_timeliness.schedule.learned.history import History
 from airflow_timeliness.schedule.learned.patterns import Pattern
-from airflow_timeliness.schedule.learned.units import (
-    OBSERVATIONS_NEEDED,
-    Flags,
-    Floats,
-    Ints,
-    first_of,
-    month,
-    weekday,
-)
+from airflow_timeliness.schedule.learned.units import OBSERVATIONS_NEEDED, Flags, Floats, Ints, first_of, month, weekday
 from airflow_timeliness.schedule.learned.workdays import Workdays
-from airflow_timeliness.schedule.phrases import listed, ordinal
-from airflow_timeliness.schedule.spelling import WEEKDAYS
 
 _WEEKS = 26
 _USUAL_SHARE = 0.4

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Response
 from fastapi.responses import RedirectResponse
 
-from airflow_timeliness.ledger import alerts
-from airflow_timeliness.ledger.health import health
+from airflow_timeliness.ledger.alerts.listing import acknowledge, list_alerts
+from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.web.access import Editor, TheLedger
 from airflow_timeliness.web.pages.page import PageAsOf, ThePage
 from airflow_timeliness.web.parameters import PAGE_SIZE, Before, Id, Name
@@ -26,7 +26,7 @@ def alerts_page(
     show: Literal["open", "past", "all"] = "open",
     before: Before = None,
 ) -> Response:
-    found = alerts.list_alerts(
+    found = list_alerts(
         ledger, name or None, is_open=_IS_OPEN[show], as_of=page.as_of, before=before, limit=PAGE_SIZE + 1
     )
     return page.render(
@@ -42,8 +42,10 @@ def alerts_page(
 
 
 @router.post("/acknowledge")
-def acknowledge(page: ThePage, ledger: TheLedger, by: Editor, id: Id, back: Annotated[str, Form()] = "") -> Response:
-    alerts.acknowledge(ledger, id, by=by)
+def acknowledge_alert(
+    page: ThePage, ledger: TheLedger, by: Editor, id: Id, back: Annotated[str, Form()] = ""
+) -> Response:
+    acknowledge(ledger, id, by=by)
     if not back.startswith(f"{page.root}/"):
         return page.after("acknowledged", "alerts")
     return RedirectResponse(f"{back}{'&' if '?' in back else '?'}done=acknowledged", 303)

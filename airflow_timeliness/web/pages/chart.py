@@ -12,9 +12,9 @@ from math import asinh
 from statistics import median
 from typing import NamedTuple
 
-from airflow_timeliness.ledger.history import ListedDelivery
-from airflow_timeliness.ledger.overview import Profile
-from airflow_timeliness.ledger.timeline import Timeline
+from airflow_timeliness.ledger.views.history import ListedDelivery
+from airflow_timeliness.ledger.views.overview import SourceDetail
+from airflow_timeliness.ledger.views.timeline import Timeline
 
 _TOP, _BOTTOM = 26, 216
 _LABEL_HEIGHT = 24
@@ -38,7 +38,7 @@ class Band(NamedTuple):
 class Chart:
     bottom = _BOTTOM
 
-    def __init__(self, timeline: Timeline, source: Profile, zone: tzinfo) -> None:
+    def __init__(self, timeline: Timeline, source: SourceDetail, zone: tzinfo) -> None:
         self.timeline = timeline
         self._source = source
         self._zone = zone

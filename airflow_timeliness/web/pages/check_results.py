@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from airflow_timeliness.ledger.history import Delivery
+from airflow_timeliness.ledger.views.history import Delivery
 
 _WORST_FIRST = ("fail", "warn", "pass")
 

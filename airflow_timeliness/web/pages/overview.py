@@ -5,8 +5,8 @@ from __future__ import annotations
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
-from airflow_timeliness.ledger.health import health
-from airflow_timeliness.ledger.overview import get_overview
+from airflow_timeliness.ledger.views.health import health
+from airflow_timeliness.ledger.views.overview import get_overview
 from airflow_timeliness.web.access import TheLedger
 from airflow_timeliness.web.pages.page import PageAsOf
 from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Offset, Selected, StatusFilter
@@ -23,14 +23,14 @@ def overview_page(
     limit: Limit = PAGE_SIZE,
     offset: Offset = 0,
 ) -> Response:
-    found = get_overview(ledger, selection, condition=status, as_of=page.as_of, limit=limit, offset=offset)
+    found = get_overview(ledger, selection, severity=status, as_of=page.as_of, limit=limit, offset=offset)
     if offset and not found.sources:
         return RedirectResponse(page.here(offset=None))
     return page.render(
         "overview.html",
         overview=found,
         selection=selection,
-        condition=status,
+        severity=status,
         limit=limit,
         offset=offset,
         health=health(ledger),

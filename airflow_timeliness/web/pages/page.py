@@ -13,9 +13,9 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from airflow_timeliness.addresses import URL_PREFIX, airflow_path
-from airflow_timeliness.ledger.history import DeliveryFacts
-from airflow_timeliness.schedule.spelling import zone_name
+from airflow_timeliness.common.addresses import URL_PREFIX, airflow_path
+from airflow_timeliness.common.times import zone_name
+from airflow_timeliness.ledger.views.history import DeliveryFacts
 from airflow_timeliness.web.access import may_edit
 from airflow_timeliness.web.pages import wording
 from airflow_timeliness.web.parameters import Text, moment

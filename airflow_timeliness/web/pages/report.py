@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from fastapi import APIRouter, Response
 
-from airflow_timeliness.ledger.report import get_report
+from airflow_timeliness.ledger.views.report import get_report
 from airflow_timeliness.web.access import TheLedger
 from airflow_timeliness.web.pages.page import ThePage
 from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Offset, Selected, Text, period

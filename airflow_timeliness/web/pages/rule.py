@@ -11,14 +11,14 @@ from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, Depends, Request, Response
 from starlette.datastructures import FormData
 
+from airflow_timeliness.common.names import checked_name, variable_key
+from airflow_timeliness.ledger.airflow.variables import Origin
+from airflow_timeliness.ledger.db.transactions import Ledger
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
-from airflow_timeliness.ledger.preview import preview_rule
-from airflow_timeliness.ledger.rulebook import RuleText, get_rule, set_rule
-from airflow_timeliness.ledger.store import Ledger
-from airflow_timeliness.ledger.variables import Origin
-from airflow_timeliness.names import checked_name, variable_key
-from airflow_timeliness.schedule.parsing import RuleError, parse_rule
-from airflow_timeliness.schedule.rules import Learned
+from airflow_timeliness.ledger.sources.rulebook import RuleText, get_rule, set_rule
+from airflow_timeliness.ledger.views.preview import preview_rule
+from airflow_timeliness.rules.models import Learned
+from airflow_timeliness.rules.parsing import RuleError, parse_rule
 from airflow_timeliness.web.access import EDITORS_ONLY, TheLedger, editor_name
 from airflow_timeliness.web.pages import rule_form
 from airflow_timeliness.web.pages.page import Page, ThePage

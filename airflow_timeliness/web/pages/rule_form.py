@@ -11,10 +11,10 @@ from typing import Any, Literal
 
 from starlette.datastructures import FormData
 
-from airflow_timeliness import safe_yaml
-from airflow_timeliness.schedule.parsing import MAX_RULE_CHARS
-from airflow_timeliness.schedule.rules import MEMORIES, MODES, RUN_TYPES, SENSITIVITIES, Learned, Rule
-from airflow_timeliness.schedule.spelling import WEEKDAYS
+from airflow_timeliness.common import safe_yaml
+from airflow_timeliness.common.times import WEEKDAYS
+from airflow_timeliness.rules.models import MEMORIES, MODES, RUN_TYPES, SENSITIVITIES, Learned, Rule
+from airflow_timeliness.rules.parsing import MAX_RULE_CHARS
 
 MODE_LABELS = {
     "daily": "Daily",

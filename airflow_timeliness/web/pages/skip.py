@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Response
 from pydantic import BaseModel
 
-from airflow_timeliness.ledger import skips
+from airflow_timeliness.ledger.db.transactions import Ledger
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
-from airflow_timeliness.ledger.overview import Selection, get_overview, get_profile
-from airflow_timeliness.ledger.preview import next_deadlines
-from airflow_timeliness.ledger.standings import get_standing
-from airflow_timeliness.ledger.store import Ledger
+from airflow_timeliness.ledger.sources import skips
+from airflow_timeliness.ledger.views.overview import Selection, get_detail, get_overview
+from airflow_timeliness.ledger.views.preview import next_deadlines
+from airflow_timeliness.ledger.views.status import get_status
 from airflow_timeliness.web.access import EDITORS_ONLY, Editor, TheLedger
 from airflow_timeliness.web.pages.page import Page, ThePage
 from airflow_timeliness.web.parameters import Id, Name, Text, moment
@@ -47,7 +47,7 @@ def declare_skip(
             start, end = moment(form.start, page.zone), moment(form.end, page.zone, end_of_day=True)
             if end is None:
                 raise LedgerError("Say until when nothing is coming.")
-        elif form.deadline and form.deadline != get_standing(ledger, name).deadline:
+        elif form.deadline and form.deadline != get_status(ledger, name).deadline:
             raise Conflict(
                 "Nothing was skipped: a delivery, another skip or a change of the rule has moved the deadline since "
                 "you opened this page. The one now pending is shown below."
@@ -70,7 +70,7 @@ def _form(
         longest_reason=skips.MAX_REASON_CHARS,
         tag=tag,
         tagged=get_overview(ledger, Selection(tag=tag), limit=_TAGGED_SHOWN) if tag else None,
-        source=None if tag else get_profile(ledger, name),
+        source=None if tag else get_detail(ledger, name),
         deadlines=[] if tag else next_deadlines(ledger, name),
     )
 

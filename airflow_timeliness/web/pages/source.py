@@ -9,15 +9,15 @@ from typing import Annotated, Literal
 from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, Form, Response
 
-from airflow_timeliness import wire
-from airflow_timeliness.ledger.alerts import list_alerts
-from airflow_timeliness.ledger.health import health
-from airflow_timeliness.ledger.history import ListedDelivery, get_delivery, page_of_deliveries
-from airflow_timeliness.ledger.overview import get_profile
-from airflow_timeliness.ledger.report import get_report
-from airflow_timeliness.ledger.skips import list_skips
-from airflow_timeliness.ledger.switching import set_enabled
-from airflow_timeliness.ledger.timeline import get_timeline
+from airflow_timeliness import protocol
+from airflow_timeliness.ledger.alerts.listing import list_alerts
+from airflow_timeliness.ledger.sources.enable import set_enabled
+from airflow_timeliness.ledger.sources.skips import list_skips
+from airflow_timeliness.ledger.views.health import health
+from airflow_timeliness.ledger.views.history import ListedDelivery, get_delivery, page_of_deliveries
+from airflow_timeliness.ledger.views.overview import get_detail
+from airflow_timeliness.ledger.views.report import get_report
+from airflow_timeliness.ledger.views.timeline import get_timeline
 from airflow_timeliness.web.access import EDITORS_ONLY, TheLedger, editor_name
 from airflow_timeliness.web.pages.chart import Chart
 from airflow_timeliness.web.pages.check_results import check_results
@@ -47,7 +47,7 @@ def source_page(
     page: PageAsOf, ledger: TheLedger, name: Name, range: Range | None = None, before: Before = None
 ) -> Response:
     as_of = page.as_of
-    source = get_profile(ledger, name, as_of=as_of)
+    source = get_detail(ledger, name, as_of=as_of)
     now = source.moment
     latest = page_of_deliveries(ledger, name, limit=_DELIVERIES_CHARTED, as_of=as_of)
     listed = latest
@@ -98,7 +98,7 @@ def delivery_page(page: PageAsOf, ledger: TheLedger, name: Name, id: Id) -> Resp
 
 @router.post("/switch", dependencies=[EDITORS_ONLY])
 def switch(
-    page: ThePage, ledger: TheLedger, user: GetUserDep, name: wire.SourceName, enabled: Annotated[bool, Form()]
+    page: ThePage, ledger: TheLedger, user: GetUserDep, name: protocol.SourceName, enabled: Annotated[bool, Form()]
 ) -> Response:
     set_enabled(ledger, name, enabled=enabled, by=editor_name(user, name))
     return page.after("enabled" if enabled else "disabled", "source", name=name)

@@ -11,8 +11,8 @@ from jinja2 import pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from airflow_timeliness.schedule.phrases import duration_text
-from airflow_timeliness.schedule.spelling import counted
+from airflow_timeliness.common.durations import duration_text
+from airflow_timeliness.common.text import counted
 from airflow_timeliness.schedule.terms import Status
 
 _MARKS = {status: f'<i class="{status.name.lower()}"></i>' for status in Status}

@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
-from airflow_timeliness.addresses import URL_PREFIX, airflow_path
+from airflow_timeliness.common.addresses import URL_PREFIX, airflow_path
 from airflow_timeliness.web.rest import alerts, deliveries, reports, rules, skips, sources
 
 DESCRIPTION = (

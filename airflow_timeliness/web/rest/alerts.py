@@ -5,8 +5,8 @@ from __future__ import annotations
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from airflow_timeliness.ledger import alerts
-from airflow_timeliness.ledger.alerts import Alert
+from airflow_timeliness.ledger.alerts import listing
+from airflow_timeliness.ledger.alerts.listing import Alert
 from airflow_timeliness.web.access import Editor, TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Before, Id, Limit, Text, When, moment
 
@@ -27,11 +27,11 @@ def list_alerts(
     before: Before = None,
 ) -> Alerts:
     """Newest first."""
-    found = alerts.list_alerts(ledger, source, is_open=open, as_of=moment(as_of), before=before, limit=limit)
+    found = listing.list_alerts(ledger, source, is_open=open, as_of=moment(as_of), before=before, limit=limit)
     return Alerts(alerts=found)
 
 
 @router.post("/alerts/{alert_id}/acknowledgement", status_code=204, response_model=None)
 def acknowledge_alert(ledger: TheLedger, by: Editor, alert_id: Id) -> None:
     """Keeps who and when, and stops the reminders of its outage. The first acknowledgement stands."""
-    alerts.acknowledge(ledger, alert_id, by=by)
+    listing.acknowledge(ledger, alert_id, by=by)

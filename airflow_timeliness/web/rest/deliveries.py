@@ -7,11 +7,12 @@ from operator import attrgetter
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
-from airflow_timeliness import wire
-from airflow_timeliness.ledger import history, recording, timeline
-from airflow_timeliness.ledger.history import Delivery, ListedDelivery
-from airflow_timeliness.ledger.standings import get_standing
-from airflow_timeliness.ledger.timeline import Timeline
+from airflow_timeliness import protocol
+from airflow_timeliness.ledger.deliveries.record import record
+from airflow_timeliness.ledger.views import history, timeline
+from airflow_timeliness.ledger.views.history import Delivery, ListedDelivery
+from airflow_timeliness.ledger.views.status import get_status
+from airflow_timeliness.ledger.views.timeline import Timeline
 from airflow_timeliness.web.access import EDITORS_ONLY, TheLedger
 from airflow_timeliness.web.downloads import CsvResponse, csv_download
 from airflow_timeliness.web.parameters import PAGE_SIZE, Before, Id, Limit, Name, When, moment, period
@@ -27,9 +28,9 @@ router = APIRouter(tags=["Deliveries"])
 class NewDelivery(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    source: wire.SourceName
-    rows: wire.RowCount | None = Field(default=None, description="Zero rows is no delivery, and is refused.")
-    request_id: wire.Identifier | None = Field(default=None, description="Makes a request sent twice count once.")
+    source: protocol.SourceName
+    rows: protocol.RowCount | None = Field(default=None, description="Zero rows is no delivery, and is refused.")
+    request_id: protocol.Identifier | None = Field(default=None, description="Makes a request sent twice count once.")
 
 
 class Deliveries(BaseModel):
@@ -37,9 +38,9 @@ class Deliveries(BaseModel):
 
 
 @router.post("/deliveries", dependencies=[EDITORS_ONLY])
-def record_delivery(ledger: TheLedger, delivery: NewDelivery) -> wire.Receipt:
+def record_delivery(ledger: TheLedger, delivery: NewDelivery) -> protocol.Receipt:
     """Record a delivery, at the server's time."""
-    return recording.record(ledger, wire.Record(**delivery.model_dump()))
+    return record(ledger, protocol.Record(**delivery.model_dump()))
 
 
 @router.get("/deliveries")
@@ -61,7 +62,7 @@ def get_delivery(ledger: TheLedger, source: Name, delivery_id: Id) -> Delivery:
 def download_deliveries(ledger: TheLedger, source: Name, start: When = None, end: When = None) -> CsvResponse:
     """Oldest first. By default, the whole history."""
     # Once the download has begun, it is too late to say that there is no such source.
-    get_standing(ledger, source)
+    get_status(ledger, source)
     since, until = period(start or "1970-01-01", end, ledger.clock())
     cells = attrgetter(*_CSV_COLUMNS)
     batches = history.stream_deliveries(ledger, source, since, until)

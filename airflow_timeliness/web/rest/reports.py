@@ -7,9 +7,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends
 
-from airflow_timeliness.ledger import report
-from airflow_timeliness.ledger.report import Report, SourceTally, Tally
-from airflow_timeliness.ledger.store import batches
+from airflow_timeliness.ledger.db.transactions import batches
+from airflow_timeliness.ledger.views import report
+from airflow_timeliness.ledger.views.report import Report, SourceTally, Tally
 from airflow_timeliness.web.access import TheLedger
 from airflow_timeliness.web.downloads import CsvResponse, csv_download
 from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Offset, Selected, Text, When, period

@@ -9,15 +9,16 @@ from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from airflow_timeliness import wire
-from airflow_timeliness.ledger import overview, preview, rulebook, switching
-from airflow_timeliness.ledger.overview import Profile
-from airflow_timeliness.ledger.preview import Preview
-from airflow_timeliness.ledger.rulebook import RuleText
+from airflow_timeliness import protocol
+from airflow_timeliness.ledger.sources import enable, rulebook
+from airflow_timeliness.ledger.sources.rulebook import RuleText
+from airflow_timeliness.ledger.views import overview, preview
+from airflow_timeliness.ledger.views.overview import SourceDetail
+from airflow_timeliness.ledger.views.preview import Preview
 from airflow_timeliness.web.access import EDITORS_ONLY, TheLedger, editor_name
 from airflow_timeliness.web.parameters import Name
 
-NewName = Annotated[wire.SourceName, Query(description="The source's name. It need not exist yet.")]
+NewName = Annotated[protocol.SourceName, Query(description="The source's name. It need not exist yet.")]
 
 router = APIRouter(tags=["Rules"])
 
@@ -62,7 +63,7 @@ def preview_rule(ledger: TheLedger, source: NewName, draft: Draft) -> Preview:
 
 
 @router.put("/rule/enabled", dependencies=[EDITORS_ONLY])
-def set_enabled(ledger: TheLedger, user: GetUserDep, source: NewName, switch: Switch) -> Profile:
+def set_enabled(ledger: TheLedger, user: GetUserDep, source: NewName, switch: Switch) -> SourceDetail:
     """Enable or disable a source. The other keys of its rule stay."""
-    switching.set_enabled(ledger, source, enabled=switch.enabled, by=editor_name(user, source))
-    return overview.get_profile(ledger, source)
+    enable.set_enabled(ledger, source, enabled=switch.enabled, by=editor_name(user, source))
+    return overview.get_detail(ledger, source)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
-from airflow_timeliness import wire
-from airflow_timeliness.ledger import skips
+from airflow_timeliness import protocol
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.skips import MAX_REASON_CHARS, DeclaredSkip
+from airflow_timeliness.ledger.sources import skips
+from airflow_timeliness.ledger.sources.skips import MAX_REASON_CHARS, DeclaredSkip
 from airflow_timeliness.web.access import Editor, TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Id, Limit, Name, Offset, Text, moment
 
@@ -18,7 +18,7 @@ router = APIRouter(tags=["Skips"])
 class NewSkip(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    source: wire.SourceName | None = None
+    source: protocol.SourceName | None = None
     tag: Text = Field(default=None, description="In place of `source`: every source with this tag.")
     reason: str = Field(default="", max_length=MAX_REASON_CHARS)
     start: Text = Field(default=None, description="ISO 8601. Without it, the span begins now and ends an outage.")

@@ -7,9 +7,9 @@ from datetime import datetime
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from airflow_timeliness.ledger import overview
-from airflow_timeliness.ledger.health import Health, health
-from airflow_timeliness.ledger.overview import Condition, Labels, ListedSource, Overview, Profile
+from airflow_timeliness.ledger.views import overview
+from airflow_timeliness.ledger.views.health import Health, health
+from airflow_timeliness.ledger.views.overview import Labels, Overview, OverviewRow, Severity, SourceDetail
 from airflow_timeliness.web.access import TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Name, Offset, Selected, StatusFilter, When, moment
 
@@ -20,8 +20,8 @@ router = APIRouter(tags=["Sources"])
 
 class Summary(BaseModel):
     moment: datetime
-    counts: dict[Condition, int]
-    worst: list[ListedSource] = Field(description="The first few that are overdue or have an invalid rule.")
+    counts: dict[Severity, int]
+    worst: list[OverviewRow] = Field(description="The first few that are overdue or have an invalid rule.")
     health: Health
 
 
@@ -35,13 +35,13 @@ def list_sources(
     offset: Offset = 0,
 ) -> Overview:
     """Worst first. `search` looks in names, owners and tags."""
-    return overview.get_overview(ledger, selection, condition=status, as_of=moment(as_of), limit=limit, offset=offset)
+    return overview.get_overview(ledger, selection, severity=status, as_of=moment(as_of), limit=limit, offset=offset)
 
 
 @router.get("/standing")
-def get_standing(ledger: TheLedger, source: Name, as_of: When = None) -> Profile:
+def get_status(ledger: TheLedger, source: Name, as_of: When = None) -> SourceDetail:
     """One source, with the keys of its rule."""
-    return overview.get_profile(ledger, source, as_of=moment(as_of))
+    return overview.get_detail(ledger, source, as_of=moment(as_of))
 
 
 @router.get("/summary")

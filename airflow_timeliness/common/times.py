@@ -1,0 +1,109 @@
+"""Times of day, weekdays, zones and moments. Each error says how to write the value instead."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime, time, tzinfo
+from functools import cache
+from zoneinfo import available_timezones
+
+from airflow_timeliness.common.text import did_you_mean, items, quoted
+
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_CLOCK = re.compile(r"(\d{1,2})(?:[:.h](\d\d)(?::(\d\d))?)?\s*(?:([ap])\.?m\.?)?")
+
+
+def time_of_day(value: object) -> time:
+    if isinstance(value, time) and value.tzinfo is None:
+        return value.replace(microsecond=0)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return _sexagesimal(value)
+    text = str(value).strip().lower()
+    match = _CLOCK.fullmatch({"noon": "12:00", "midnight": "00:00"}.get(text, text))
+    if match and isinstance(value, str) and (match[2] or match[4]):
+        hour, minute, second = (int(part or 0) for part in match.groups()[:3])
+        if match[4]:
+            hour = hour % 12 + (12 if match[4] == "p" else 0) if 1 <= hour <= 12 else 24
+        if hour < 24 and minute < 60 and second < 60:
+            return time(hour, minute, second)
+    raise ValueError(
+        f'{quoted(value)} is not a time of day. Write one from "00:00" to "23:59"; a zone goes in timezone.'
+    )
+
+
+def _sexagesimal(number: int) -> time:
+    """A rule that went through a YAML 1.1 parser has 1320 for 22:00, and 79200 for 22:00:00."""
+    is_round = number % 15 == 0 and number % 100 not in (0, 15, 30, 45)
+    could_be_hhmm = number % 100 < 60 and not is_round
+    if 60 <= number < 1440 and not could_be_hhmm:
+        return time(*divmod(number, 60))
+    if 3600 <= number < 86_400 and number % 60 == 0:
+        return time(*divmod(number // 60, 60))
+    raise ValueError(f'The number {number} could mean several times of day. Write it in quotes, such as "06:00".')
+
+
+def clock_text(clock: time) -> str:
+    return clock.isoformat("seconds" if clock.second else "minutes")
+
+
+def weekdays(value: object) -> tuple[int, ...]:
+    """Monday is 0."""
+    days: set[int] = set()
+    for item in items(value):
+        text = str(item).lower()
+        text = {"weekdays": "mon-fri", "weekends": "sat-sun"}.get(text, text)
+        for part in re.sub(r"\s*(?:-|\u2013|\bto\b)\s*", "-", text).replace(" and ", " ").split():
+            first, _, last = part.partition("-")
+            start, end = _weekday(first), _weekday(last or first)
+            days.update((start + step) % 7 for step in range((end - start) % 7 + 1))
+    if not days:
+        raise ValueError("The list is empty. Name at least one day, such as [mon, thu].")
+    return tuple(sorted(days))
+
+
+def _weekday(text: str) -> int:
+    for number, name in enumerate(WEEKDAYS):
+        if len(text.rstrip(".")) >= 2 and f"{name.lower()}s".startswith(text.rstrip(".")):
+            return number
+    raise ValueError(f"{quoted(text)} is not a weekday. Use mon, tue, wed, thu, fri, sat or sun.")
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    # "localtime" is whatever the reading machine is set to.
+    return {name.lower(): name for name in available_timezones() - {"localtime"}}
+
+
+def zone_name(value: object) -> str:
+    text = str(value).strip().replace(" ", "_")
+    if name := _zone_names().get(text.lower()):
+        return name
+    same_city = [name for key, name in _zone_names().items() if key.endswith(f"/{text.lower()}")]
+    hint = f" Did you mean {min(same_city)!r}?" if same_city else did_you_mean(text[:60], _zone_names().values())
+    raise ValueError(f"{quoted(value)} is not a time zone. Use an IANA name, such as Europe/Vienna.{hint}")
+
+
+def read_moment(text: str, zone: tzinfo | None, *, end_of_day: bool = False) -> datetime:
+    """ISO 8601. The zone applies where the text has no offset; without either, the result is naive."""
+    try:
+        parsed = datetime.fromisoformat(text.strip())
+        if not 1970 <= parsed.year <= 2200:
+            raise ValueError
+    except ValueError:
+        raise ValueError(f"{quoted(text)} is not a time. Write it like 2026-03-01 or 2026-03-01T07:00+01:00.") from None
+    if end_of_day and len(text.strip()) <= len("2026-03-01"):
+        parsed = datetime.combine(parsed, time.max)
+    return parsed.replace(tzinfo=parsed.tzinfo or zone).astimezone(UTC) if parsed.tzinfo or zone else parsed
+
+
+def moment_text(moment: datetime, zone: tzinfo) -> str:
+    local = moment.astimezone(zone)
+    return f"{WEEKDAYS[local.weekday()][:3]} {local:%Y-%m-%d %H:%M %Z}"
+
+
+def in_utc(moment: datetime) -> datetime:
+    """A plain datetime: those of pendulum and pandas do their arithmetic differently."""
+    if not isinstance(moment, datetime) or moment.tzinfo is None:
+        raise ValueError(f"{moment!r} is not a datetime with a time zone.")
+    utc = moment.astimezone(UTC)
+    return datetime.combine(utc.date(), utc.time(), UTC)

@@ -1,0 +1,105 @@
+"""Finds the text of a source's rule where Airflow would: the secrets backend, the environment, the database."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sqlalchemy import func, select
+
+from airflow_timeliness.common.names import VARIABLE_PREFIX, variable_key
+from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction
+
+_ENVIRONMENT_PREFIX = f"AIRFLOW_VAR_{VARIABLE_PREFIX.upper()}"
+
+
+class Origin(StrEnum):
+    BACKEND = "secrets backend"
+    ENVIRONMENT = "environment"
+    DATABASE = "database"
+
+
+@dataclass(frozen=True)
+class RuleVariable:
+    origin: Origin
+    fingerprint: str
+    """Changes whenever the text does, and can be had without decrypting it."""
+    text: str | None
+    """None if it cannot be decrypted."""
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+
+
+def _plain(origin: Origin, text: str) -> RuleVariable:
+    return RuleVariable(origin, digest(origin + text), text)
+
+
+def in_backend(ledger: Ledger, source: str) -> RuleVariable | None:
+    """Raises ``NoAnswer`` if the backend fails."""
+    text = ledger.secrets_backend.read(variable_key(source)) if ledger.secrets_backend else None
+    return None if text is None else _plain(Origin.BACKEND, text)
+
+
+def find(tx: Transaction, source: str, last_origin: str | None) -> RuleVariable | None:
+    """Raises ``NoAnswer`` if the rule was last found in a backend that now fails."""
+    try:
+        if found := in_backend(tx.ledger, source):
+            return found
+    except NoAnswer:
+        if last_origin == Origin.BACKEND:
+            raise
+    if (text := os.environ.get(_ENVIRONMENT_PREFIX + source.upper())) is not None:
+        return _plain(Origin.ENVIRONMENT, text)
+    row = airflow_tables.variable_row(tx.db, variable_key(source))
+    if row is None or row.key != variable_key(source):
+        return None
+    text = airflow_tables.decrypted(row)
+    # What could not be decrypted never matches a listing, so every sweep tries it again.
+    return RuleVariable(Origin.DATABASE, "unreadable" if text is None else digest(row.val or ""), text)
+
+
+def fingerprints(tx: Transaction, known_sources: Collection[str]) -> dict[str, str]:
+    """Every rule that can be listed, which is all but those in a secrets backend, by source."""
+    listed = {
+        key.removeprefix(VARIABLE_PREFIX): digest(value)
+        for key, value in airflow_tables.stored_variables(tx.db, VARIABLE_PREFIX).items()
+        if key.startswith(VARIABLE_PREFIX)
+    }
+    environment = _in_environment()
+    if not environment:
+        return listed
+    # The environment spells names in capitals. One that fits no known source is taken to be in lower case.
+    names = {*known_sources, *listed}
+    names |= {name.lower() for name in environment.keys() - {name.upper() for name in names}}
+    return listed | {name: environment[name.upper()] for name in names if name.upper() in environment}
+
+
+def _in_environment() -> dict[str, str]:
+    return {
+        key.removeprefix(_ENVIRONMENT_PREFIX): _plain(Origin.ENVIRONMENT, os.environ[key]).fingerprint
+        for key in os.environ
+        if key.startswith(_ENVIRONMENT_PREFIX) and key.isupper()
+    }
+
+
+def checksum(tx: Transaction) -> object | None:
+    """Changes whenever ``fingerprints`` or those that the sources hold do, and costs far less than reading them.
+
+    None on other databases than PostgreSQL.
+    """
+    if tx.db.dialect.name != "postgresql":
+        return None
+    source = tables.source.c
+    held = select(source.name.label("key"), source.variable_fingerprint.label("val"))
+    hashed, sums = func.hashtextextended, []
+    for pairs in (airflow_tables.variables_query(VARIABLE_PREFIX).subquery(), held.subquery()):
+        sums.append(select(func.sum(hashed(func.coalesce(pairs.c.val, ""), hashed(pairs.c.key, 0)))).scalar_subquery())
+    return *tx.db.execute(select(*sums)).one(), _in_environment()

@@ -1,0 +1,117 @@
+"""Lists and acknowledges alerts."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from datetime import datetime
+
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, select
+
+from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads, writes
+from airflow_timeliness.ledger.errors import NotFound
+from airflow_timeliness.ledger.sources.lock import OUTAGE_KINDS, locked, source_id
+from airflow_timeliness.ledger.views.status import viewed_moment
+from airflow_timeliness.protocol import AlertKind
+
+_alert = tables.alert.c
+
+
+class Message(BaseModel):
+    """How the sending of an alert to one channel went."""
+
+    channel: str
+    attempts: int
+    error: str | None
+    sent_at: datetime | None
+    sent_through: str | None
+
+    def in_words(self) -> str:
+        if self.sent_at is None:
+            return f"failing ({self.error})" if self.error else "waiting"
+        if self.sent_through is None:
+            return "shown in the UI only"
+        return "sent" if self.sent_through.casefold() == self.channel.casefold() else f"sent to {self.sent_through}"
+
+
+class Alert(BaseModel):
+    id: int
+    source: str
+    kind: AlertKind
+    deadline: datetime | None
+    raised_at: datetime
+    closed_at: datetime | None
+    summary: str
+    detail: str
+    acknowledged_at: datetime | None
+    acknowledged_by: str | None
+    messages: list[Message]
+
+
+@reads
+def list_alerts(
+    tx: Transaction,
+    source: str | None = None,
+    *,
+    is_open: bool | None = None,
+    as_of: datetime | None = None,
+    before: int | None = None,
+    limit: int | None = None,
+) -> list[Alert]:
+    """Newest first, from the one after the id ``before``. With ``as_of``, as they stood then."""
+    query = select(tables.alert, tables.source.c.name.label("source")).join_from(tables.alert, tables.source)
+    if source is not None:
+        query = query.where(_alert.source_id == source_id(tx, source))
+    if before is not None:
+        query = query.where(_alert.id < before)
+    if as_of is not None:
+        query = query.where(_alert.raised_at <= viewed_moment(tx, as_of))
+    if is_open is not None:
+        query = query.where(still_open(as_of) if is_open else ~still_open(as_of))
+    rows = tx.db.execute(query.order_by(_alert.id.desc()).limit(limit)).mappings().all()
+
+    messages = defaultdict(list)
+    for batch in batches([row["id"] for row in rows]):
+        of_batch = select(tables.message).where(tables.message.c.alert_id.in_(batch)).order_by(tables.message.c.id)
+        for message in tx.db.execute(of_batch).mappings():
+            messages[message["alert_id"]].append(dict(message))
+    alerts = [Alert.model_validate({**row, "messages": messages[row["id"]]}) for row in rows]
+    return alerts if as_of is None else [_as_it_stood(alert, as_of) for alert in alerts]
+
+
+def still_open(as_of: datetime | None) -> ColumnElement[bool]:
+    return _alert.closed_at.is_(None) if as_of is None else _alert.closed_at.is_(None) | (_alert.closed_at > as_of)
+
+
+def _as_it_stood(alert: Alert, as_of: datetime) -> Alert:
+    if alert.closed_at and alert.closed_at > as_of:
+        alert.closed_at = None
+    if alert.acknowledged_at and alert.acknowledged_at > as_of:
+        alert.acknowledged_at = alert.acknowledged_by = None
+    for message in alert.messages:
+        if message.sent_at is None or message.sent_at > as_of:
+            # Attempts carry no time, so any of them may have come later.
+            message.sent_at = message.sent_through = message.error = None
+            message.attempts = 0
+    return alert
+
+
+@writes
+def acknowledge(tx: Transaction, alert_id: int, *, by: str) -> None:
+    """Acknowledging one alert of an open outage acknowledges them all, and stops its reminders."""
+    name = tx.db.scalar(
+        select(tables.source.c.name).join_from(tables.alert, tables.source).where(_alert.id == alert_id)
+    )
+    if name is None:
+        raise NotFound(f"There is no alert {alert_id}.")
+    with locked(tx, name) as source:
+        which = _alert.id == alert_id
+        outage = source.open_alerts(*OUTAGE_KINDS)
+        if tx.db.scalar(select(_alert.id).where(which, outage)):
+            which = outage
+            source.columns["remind_at"] = None
+        update = tables.alert.update().where(which, _alert.acknowledged_at.is_(None))
+        if tx.db.execute(update.values(acknowledged_at=source.now, acknowledged_by=by)).rowcount:
+            airflow_tables.audit(tx, "alert_acknowledged", by, source=name, alert=alert_id)

@@ -1,0 +1,133 @@
+"""Transactions. A verb takes a ``Transaction``; its decorator lets callers pass the ``Ledger`` instead."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import cache, wraps
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+
+from airflow import settings
+from airflow.configuration import conf
+from sqlalchemy import Connection, Engine, Row, String, Table, column, inspect, select, table
+from sqlalchemy.exc import IntegrityError, OperationalError
+from tenacity import retry, retry_if_exception, stop_after_delay, wait_random_exponential
+
+from airflow_timeliness.ledger.airflow.secrets_backend import SecretsBackend
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.errors import NotMigrated
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Item = TypeVar("Item")
+AnyRow: TypeAlias = "Row[*tuple[Any, ...]]"
+
+THREE_YEARS = timedelta(days=1096)
+_ABANDONED_AFTER = "60s"
+
+
+def _system_clock() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass
+class Ledger:
+    engine: Engine
+    clock: Callable[[], datetime] = _system_clock
+    retention: timedelta = THREE_YEARS
+    secrets_backend: SecretsBackend | None = None
+    is_migrated: bool = field(default=False, init=False)
+    rules_in_step: object = field(default=None, init=False)
+    """The checksum with which a sweep last found no rule changed."""
+
+
+@cache
+def airflow_ledger() -> Ledger:
+    """The ledger in this Airflow's metadata database."""
+    days = conf.getint("timeliness", "retention_days", fallback=THREE_YEARS.days)
+    if not 1 <= days <= 36_600:
+        raise ValueError(f"[timeliness] retention_days is {days}. Use a number from 1 to 36600.")
+    return Ledger(settings.get_engine(), retention=timedelta(days=days), secrets_backend=SecretsBackend.configured())
+
+
+@dataclass(frozen=True)
+class Transaction:
+    ledger: Ledger
+    db: Connection
+
+    def now(self) -> datetime:
+        return self.ledger.clock()
+
+    def insert(self, into: Table, **values: Any) -> int:
+        """Add a row and return its id."""
+        key = self.db.execute(into.insert(), values).inserted_primary_key
+        assert key is not None
+        return int(key[0])
+
+    def insert_first(self, into: Table, **values: Any) -> int:
+        """Add a row that was just found missing. If another process was quicker, the verb starts again."""
+        try:
+            return self.insert(into, **values)
+        except IntegrityError as error:
+            raise _LostRace from error
+
+
+class _LostRace(Exception):
+    pass
+
+
+def _is_contention(error: BaseException) -> bool:
+    """Whether the transaction is known to be rolled back, and may well succeed the next time."""
+    if isinstance(error, OperationalError):
+        return any(sign in str(error.orig).lower() for sign in ("database is locked", "deadlock", "lock wait timeout"))
+    return isinstance(error, _LostRace)
+
+
+def _transactional(
+    verb: Callable[Concatenate[Transaction, Arguments], Result], *, writing: bool
+) -> Callable[Concatenate[Ledger, Arguments], Result]:
+    @wraps(verb)
+    @retry(
+        retry=retry_if_exception(_is_contention),
+        wait=wait_random_exponential(0.01, max=0.5),
+        stop=stop_after_delay(30),
+        reraise=True,
+    )
+    def run(ledger: Ledger, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with ledger.engine.begin() as db:
+            if not ledger.is_migrated:
+                _require_tables(db)
+                ledger.is_migrated = True
+            if writing and db.dialect.name == "sqlite":
+                # SQLite has no row locks. Taking its one write lock before reading serves the same end.
+                db.exec_driver_sql("BEGIN IMMEDIATE")
+            if writing and db.dialect.name == "postgresql":
+                # A host that loses power closes no connection. Its locks would hold up every sweep for hours.
+                db.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{_ABANDONED_AFTER}'")
+            return verb(Transaction(ledger, db), *args, **kwargs)
+
+    return run
+
+
+def reads(
+    verb: Callable[Concatenate[Transaction, Arguments], Result],
+) -> Callable[Concatenate[Ledger, Arguments], Result]:
+    return _transactional(verb, writing=False)
+
+
+def writes(
+    verb: Callable[Concatenate[Transaction, Arguments], Result],
+) -> Callable[Concatenate[Ledger, Arguments], Result]:
+    return _transactional(verb, writing=True)
+
+
+def _require_tables(db: Connection) -> None:
+    versions = select(column("version_num", String)).select_from(table(tables.VERSION_TABLE))
+    if not inspect(db).has_table(tables.VERSION_TABLE) or db.scalar(versions) != tables.REVISION:
+        raise NotMigrated
+
+
+def batches(items: Sequence[Item], size: int = 500) -> Iterator[Sequence[Item]]:
+    """Pieces that keep ``IN`` lists and locks short."""
+    return (items[start : start + size] for start in range(0, len(items), size))

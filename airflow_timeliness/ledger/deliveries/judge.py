@@ -1,0 +1,56 @@
+"""Judges one delivery of a locked source, and stores it with all that explains its status."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.ledger.alerts.create import Cause, raise_alerts
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.sources.lock import LockedSource, standing_columns
+from airflow_timeliness.protocol import AlertKind
+from airflow_timeliness.schedule.state import Judgement
+from airflow_timeliness.schedule.terms import Arrival, Status
+
+OUTCOMES_KEPT = 30
+
+
+def request_digest(*identity: object) -> str:
+    return digest(repr(identity))[:32]
+
+
+def deliver(source: LockedSource, arrival: Arrival, **facts: Any) -> dict[str, Any]:
+    """``facts`` are further columns of the delivery. Returns its row."""
+    before = source.state
+    source.state, judgement = before.deliver(arrival, source.skips)
+    row = delivery_columns(arrival, judgement) | facts | {"source_id": source.id, "recorded_at": source.now}
+    source.tx.db.execute(tables.delivery.insert(), row)
+
+    source.columns["outcomes"] = with_outcome(source.columns["outcomes"], judgement.status)
+    source.columns["last_dag_id"] = facts.get("dag_id") or source.columns["last_dag_id"]
+    if judgement.status is Status.DELAYED or source.state.due != before.due:
+        source.end_outage()
+    if judgement.status is Status.DELAYED:
+        as_it_stood = source.columns | standing_columns(before) | {"rule_id": source.rule_id()}
+        raise_alerts(source.tx, [Cause(AlertKind.ARRIVED_LATE, as_it_stood, before.rule, arrival.at)], source.now)
+    return row
+
+
+def with_outcome(outcomes: str, status: Status) -> str:
+    return (outcomes + status[0])[-OUTCOMES_KEPT:]
+
+
+def delivery_columns(arrival: Arrival, judgement: Judgement) -> dict[str, Any]:
+    against, following, run = judgement.against, judgement.next_due, arrival.run
+    return {
+        "delivered_at": arrival.at,
+        "status": judgement.status.value,
+        "expected_at": against and against.expected_at,
+        "deadline": against and against.deadline,
+        "next_expected_at": following and following.expected_at,
+        "next_deadline": following and following.deadline,
+        "reason": judgement.reason,
+        "run_type": run and run.run_type,
+        "run_scheduled_for": run and run.scheduled_for,
+        "next_run_scheduled_for": run and run.next_scheduled_for,
+    }

@@ -1,0 +1,76 @@
+"""Checks every rule, and looks for the slips that leave a valid rule watching nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import select
+
+from airflow_timeliness.common.names import VARIABLE_PREFIX
+from airflow_timeliness.common.text import did_you_mean
+from airflow_timeliness.ledger.airflow import airflow_tables, variables
+from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
+from airflow_timeliness.ledger.alerts.outbox import live_channels
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, reads
+from airflow_timeliness.ledger.sources.rulebook import rule_of
+from airflow_timeliness.rules.models import DEFAULT_CHANNEL, Rule
+
+# Finding similar names compares each silent source with every other one.
+_MOST_SUGGESTIONS = 200
+
+
+@dataclass(frozen=True)
+class Finding:
+    source: str
+    level: Literal["ok", "warning", "error"]
+    message: str
+
+
+@reads
+def validate_rules(tx: Transaction) -> list[Finding]:
+    source = tables.source.c
+    known = {row.name: row for row in tx.db.execute(select(source.name, source.variable_origin, source.outcomes))}
+    findings = list(_misspelt_keys(tx))
+    rules: dict[str, Rule] = {}
+    for name in sorted({*known, *variables.fingerprints(tx, known)}):
+        try:
+            if variable := variables.find(tx, name, known[name].variable_origin if name in known else None):
+                rules[name] = rule_of(name, variable)
+        except NoAnswer:
+            findings.append(Finding(name, "warning", "The secrets backend that holds its rule does not answer."))
+        except ValueError as error:
+            findings.append(Finding(name, "error", str(error)))
+
+    delivering = {name for name, row in known.items() if row.outcomes}
+    silent = [name for name, rule in rules.items() if name not in delivering and rule.enabled]
+    for position, name in enumerate(silent):
+        hint = did_you_mean(name, delivering) if position < _MOST_SUGGESTIONS else ""
+        findings.append(Finding(name, "warning", f"It has a rule but has never had a delivery.{hint}"))
+    findings += _unknown_names(tx, rules)
+    flagged = {finding.source for finding in findings}
+    findings += [Finding(name, "ok", rule.in_words()) for name, rule in rules.items() if name not in flagged]
+    return sorted(findings, key=lambda finding: finding.source)
+
+
+def _misspelt_keys(tx: Transaction) -> Iterator[Finding]:
+    for start in ("timeliness", "Timeliness", "TIMELINESS"):
+        for key in airflow_tables.stored_variables(tx.db, start):
+            if key.startswith(start) and not key.startswith(VARIABLE_PREFIX):
+                advice = f"The key of a rule starts with {VARIABLE_PREFIX!r}: lower case, two underscores."
+                yield Finding(key, "warning", f"This Variable is not read. {advice}")
+
+
+def _unknown_names(tx: Transaction, rules: dict[str, Rule]) -> Iterator[Finding]:
+    monitors = live_channels(tx)
+    channels = {DEFAULT_CHANNEL} | {channel.casefold() for named in monitors.values() for channel in named}
+    assets = airflow_tables.asset_ids(tx.db, {rule.asset for rule in rules.values() if rule.asset})
+    for name, rule in rules.items():
+        if rule.asset and rule.asset not in assets:
+            yield Finding(name, "warning", f"asset: Airflow knows no asset {rule.asset!r}.")
+        for channel in rule.notify if monitors else ():
+            if channel.casefold() not in channels:
+                hint = did_you_mean(channel, channels)
+                yield Finding(name, "warning", f"notify: The monitor has no channel {channel!r}.{hint}")

@@ -1,0 +1,269 @@
+"""Gives a source the deliveries from before it was recorded live.
+
+Judging takes minutes for a long history, so it happens between transactions, and each of those stores one batch. The
+oldest new delivery is stored last: an import that is cut short starts from the same place when it is run again.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from operator import attrgetter
+from typing import Any
+
+from sqlalchemy import ColumnElement, bindparam, func, select
+
+from airflow_timeliness.common.names import checked_name
+from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, reads, writes
+from airflow_timeliness.ledger.deliveries.assets import record_events
+from airflow_timeliness.ledger.deliveries.judge import OUTCOMES_KEPT, delivery_columns, request_digest, with_outcome
+from airflow_timeliness.ledger.errors import Conflict, LedgerError
+from airflow_timeliness.ledger.sources.lock import LockedSource, locked, past_standing_row, standing_columns
+from airflow_timeliness.ledger.sources.rulebook import follow_variable
+from airflow_timeliness.ledger.transfer.past_deliveries import (
+    MOST_DELIVERIES,
+    LeftOut,
+    PastDelivery,
+    TooMany,
+    in_order,
+    not_yet_stored,
+)
+from airflow_timeliness.schedule.state import Judgement, SourceState
+from airflow_timeliness.schedule.terms import Run, Skip
+
+BATCH_SIZE = 1000
+Track = Callable[[Sequence[Sequence[PastDelivery]]], Iterable[Sequence[PastDelivery]]]
+"""Hands out the batches, and may show how far the work has come."""
+
+_AT = attrgetter("at")
+_delivery = tables.delivery.c
+_past = tables.past_standing.c
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    imported: int
+    first: datetime | None
+    last: datetime | None
+    left_out: Counter[LeftOut]
+
+
+@dataclass(frozen=True)
+class _Target:
+    """The source as the import found it."""
+
+    id: int
+    name: str
+    state: SourceState
+    rule_id: int
+    skips: list[Skip]
+    first_seen_at: datetime
+    """As-of answers from here on were given live, and stay as they are."""
+    asset_since: datetime | None
+
+    @property
+    def watched_since(self) -> datetime:
+        """Leaves aside that an earlier import may have moved the watch's start back."""
+        return max(self.first_seen_at, self.state.since)
+
+
+@dataclass
+class _Batch:
+    """All that changes from one moment until another, or from then on."""
+
+    start: datetime
+    end: datetime | None
+    added: list[dict[str, Any]] = field(default_factory=list)
+    judged_again: list[dict[str, Any]] = field(default_factory=list)
+    standings: list[dict[str, Any]] = field(default_factory=list)
+
+
+def import_history(
+    ledger: Ledger, name: str, deliveries: Sequence[PastDelivery], *, by: str, track: Track = iter
+) -> ImportReport:
+    """Takes deliveries in any order, and makes the source if there is none. Raises no alert."""
+    name, now = checked_name(name), ledger.clock()
+    if len(deliveries) > MOST_DELIVERIES:
+        raise TooMany
+    distinct = in_order(deliveries)
+    oldest = bisect_left(distinct, now - ledger.retention, key=_AT)
+    offered = [delivery for delivery in distinct[oldest:] if delivery.at <= now]
+    left_out = Counter(
+        {
+            LeftOut.REPEATED: len(deliveries) - len(distinct),
+            LeftOut.OLDER_THAN_RETENTION: oldest,
+            LeftOut.IN_THE_FUTURE: len(distinct) - oldest - len(offered),
+        }
+    )
+    if not offered:
+        return ImportReport(0, None, None, left_out)
+
+    target = _find_target(ledger, name)
+    stored = _stored_deliveries(ledger, target.id)
+    first_live = next((delivery.at for delivery in stored if not delivery.imported), None)
+    live_since = min(filter(None, (first_live, target.asset_since)), default=None)
+    too_late = sum(delivery.at >= live_since for delivery in offered) if live_since else 0
+    new = [delivery for delivery in not_yet_stored(offered, stored) if not live_since or delivery.at < live_since]
+    left_out[LeftOut.AFTER_LIVE_RECORDING_BEGAN] = too_late
+    left_out[LeftOut.ALREADY_THERE] = len(offered) - too_late - len(new)
+    if not new:
+        return ImportReport(0, None, None, left_out)
+
+    report = ImportReport(len(new), new[0].at, new[-1].at, left_out)
+    _judge_and_store(ledger, target, new, stored, by, track)
+    return report
+
+
+@writes
+def _find_target(tx: Transaction, name: str) -> _Target:
+    with locked(tx, name, create=True) as source:
+        follow_variable(source)
+        if error := source.columns["rule_error"]:
+            raise LedgerError(f"Nothing was imported, as the source's rule is invalid. {error}")
+        record_events(source)
+        first_seen_at, asset_since = source.columns["first_seen_at"], source.columns["asset_since"]
+        return _Target(source.id, name, source.state, source.rule_id(), source.skips, first_seen_at, asset_since)
+
+
+@reads
+def _stored_deliveries(tx: Transaction, source_id: int) -> list[PastDelivery]:
+    return deliveries_where(tx, _delivery.source_id == source_id)
+
+
+def deliveries_where(tx: Transaction, *conditions: ColumnElement[bool]) -> list[PastDelivery]:
+    query = select(_delivery.id, _delivery.imported, _delivery.delivered_at, _delivery.dag_id, _delivery.run_id)
+    query = query.add_columns(_delivery.run_type, _delivery.run_scheduled_for, _delivery.next_run_scheduled_for)
+    rows = tx.db.execute(query.where(*conditions).order_by(_delivery.delivered_at, _delivery.id))
+    return [
+        PastDelivery(at, Run(*run) if run[0] else None, dag_id, run_id, id=id_, imported=imported)
+        for id_, imported, at, dag_id, run_id, *run in map(tuple, rows)
+    ]
+
+
+def _judge_and_store(
+    ledger: Ledger, target: _Target, new: Sequence[PastDelivery], stored: Sequence[PastDelivery], by: str, track: Track
+) -> None:
+    """Replay the whole history. What was imported earlier and comes after a new delivery is judged again."""
+    history = sorted([*stored, *new], key=_AT)
+    followed_at = [*(delivery.at for delivery in history[1:]), None]
+    watched_since = target.watched_since
+    state, outcomes, position = SourceState.blank(target.state.rule, min(history[0].at, watched_since)), "", 0
+    held_back: dict[str, Any] = {}
+    for deliveries in track(list(batches(history, BATCH_SIZE))):
+        batch = _Batch(max(deliveries[0].at, new[0].at), followed_at[position + len(deliveries) - 1])
+        for delivery in deliveries:
+            state, judgement = state.deliver(delivery.arrival, target.skips)
+            outcomes, until = with_outcome(outcomes, judgement.status), followed_at[position]
+            position += 1
+            if delivery.at >= batch.start:
+                _note_delivery(batch, target, delivery, judgement, ledger.clock())
+                _note_standing(batch, target, state, outcomes, delivery.at, until)
+            if delivery.at < watched_since and (until is None or until >= watched_since):
+                state = _at_start_of_watching(state, target)
+        if batch.added and not held_back:
+            held_back = batch.added.pop(0)
+        if batch.added or batch.judged_again or batch.standings:
+            _store(ledger, target, batch)
+    newest_id = max((delivery.id or 0 for delivery in stored), default=0)
+    _finish(ledger, target, held_back, state, newest_id, len(new), by)
+
+
+def _note_delivery(batch: _Batch, target: _Target, delivery: PastDelivery, judgement: Judgement, now: datetime) -> None:
+    columns = delivery_columns(delivery.arrival, judgement)
+    if delivery.id is None:
+        columns |= {name: getattr(delivery, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
+        columns |= {
+            "source_id": target.id,
+            "imported": True,
+            "request_digest": delivery.request_digest or request_digest("imported", delivery.at.isoformat()),
+            # An as-of view shows a delivery from this moment on, and did not show it while the source was watched.
+            "recorded_at": delivery.at if delivery.at < target.first_seen_at else now,
+        }
+        batch.added.append(columns)
+    elif delivery.imported:
+        batch.judged_again.append(columns | {"delivery_id": delivery.id})
+
+
+def _note_standing(
+    batch: _Batch, target: _Target, state: SourceState, outcomes: str, start: datetime, until: datetime | None
+) -> None:
+    until = min(until or target.first_seen_at, target.first_seen_at)
+    if start < until:
+        standing = {"valid_from": start, "rule_id": target.rule_id, "rule_error": None, "outcomes": outcomes}
+        batch.standings.append(past_standing_row(target.id, standing_columns(state) | standing, until))
+
+
+def _at_start_of_watching(state: SourceState, target: _Target) -> SourceState:
+    """A history that reaches up to the watch is one with it. After any other lies a break."""
+    since = target.watched_since
+    was_enabled_later = since > target.first_seen_at
+    if state.last_delivered_at and not was_enabled_later and not state.is_overdue(since):
+        return replace(state, since=state.last_delivered_at)
+    return replace(state, since=since, due=state.schedule.start(since, state.memory), advice="")
+
+
+@writes
+def _store(tx: Transaction, target: _Target, batch: _Batch) -> None:
+    with locked(tx, target.name) as source:
+        in_span = [_delivery.delivered_at >= batch.start, *([_delivery.delivered_at < batch.end] if batch.end else [])]
+        _require_imported(source, target, len(batch.judged_again), *in_span)
+        if batch.added:
+            tx.db.execute(tables.delivery.insert(), batch.added)
+        if batch.judged_again:
+            tx.db.execute(tables.delivery.update().where(_delivery.id == bindparam("delivery_id")), batch.judged_again)
+        if batch.standings:
+            _replace_standings(tx, target.id, batch.standings)
+
+
+def _require_imported(source: LockedSource, target: _Target, expected: int, *in_span: ColumnElement[bool]) -> None:
+    query = select(func.count()).where(_delivery.source_id == source.id, _delivery.imported, *in_span)
+    if source.id != target.id or source.tx.db.scalar(query) != expected:
+        raise Conflict(f"The history of {source.name!r} changed during the import. Run the import again to finish it.")
+
+
+def _replace_standings(tx: Transaction, source_id: int, standings: Sequence[dict[str, Any]]) -> None:
+    start, end = standings[0]["valid_from"], standings[-1]["valid_until"]
+    of_source = _past.source_id == source_id
+    for moment in (start, end):
+        following = select(_past.id, _past.valid_from).where(of_source, _past.valid_until > moment)
+        row = tx.db.execute(following.order_by(_past.valid_until).limit(1)).first()
+        if row and row.valid_from < moment:
+            tx.db.execute(tables.past_standing.update().where(_past.id == row.id).values(valid_until=moment))
+    tx.db.execute(tables.past_standing.delete().where(of_source, _past.valid_until > start, _past.valid_until <= end))
+    tx.db.execute(tables.past_standing.insert(), standings)
+
+
+@writes
+def _finish(
+    tx: Transaction, target: _Target, oldest: dict[str, Any], replayed: SourceState, newest_id: int, count: int, by: str
+) -> None:
+    with locked(tx, target.name) as source:
+        _require_imported(source, target, 0, _delivery.delivered_at == oldest["delivered_at"])
+        tx.db.execute(tables.delivery.insert(), oldest)
+        of_source = _delivery.source_id == source.id
+        if (source.state.rule, source.state.since, source.skips) == (replayed.rule, target.state.since, target.skips):
+            for delivery in deliveries_where(tx, of_source, _delivery.id > newest_id, ~_delivery.imported):
+                replayed, _ = replayed.deliver(delivery.arrival, source.skips)
+            source.state = _taking_over(source, replayed)
+        else:
+            source.state = source.state.afresh(source.history, source.skips, source.now)
+
+        latest_first = _delivery.delivered_at.desc(), _delivery.id.desc()
+        query = select(_delivery.status, _delivery.dag_id).where(of_source).order_by(*latest_first)
+        latest = tx.db.execute(query.limit(OUTCOMES_KEPT)).all()
+        source.columns["outcomes"] = "".join(row.status[0] for row in reversed(latest))
+        source.columns["last_dag_id"] = source.columns["last_dag_id"] or latest[0].dag_id
+        airflow_tables.audit(tx, "history_imported", by, source=source.name, deliveries=count)
+
+
+def _taking_over(source: LockedSource, replayed: SourceState) -> SourceState:
+    """As ``SourceState.afresh``, which would replay under the lock."""
+    live, now = source.state, source.now
+    if live.last_delivered_at == replayed.last_delivered_at:
+        replayed = replace(replayed, status=live.status)
+    return live.succeeded_by(replayed.skipping(source.skips), source.skips, now)

@@ -1,0 +1,1 @@
+"""Questions that change nothing: the overview, history, reports, previews and health."""

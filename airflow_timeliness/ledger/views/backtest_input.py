@@ -1,0 +1,45 @@
+"""What a backtest needs of a source."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from airflow_timeliness.common.names import variable_key
+from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, reads
+from airflow_timeliness.ledger.sources.lock import latest_arrivals, source_id
+from airflow_timeliness.ledger.sources.rulebook import current_rule_text
+from airflow_timeliness.rules.models import Learned, Rule
+from airflow_timeliness.rules.parsing import parse_rule
+from airflow_timeliness.schedule.terms import Arrival, Skip
+
+
+@dataclass(frozen=True)
+class Recorded:
+    arrivals: list[Arrival]
+    skips: list[Skip]
+
+
+@reads
+def recorded(tx: Transaction, name: str, limit: int) -> Recorded:
+    """The latest deliveries of every run type, since it is for the rule on trial to ignore some."""
+    of_source, skip = source_id(tx, name), tables.skip.c
+    skips = tx.db.execute(select(skip.starts_at, skip.ends_at, skip.cancelled_at).where(skip.source_id == of_source))
+    return Recorded(skips=[Skip(*row) for row in skips], arrivals=latest_arrivals(tx, of_source, Learned(), limit))
+
+
+@reads
+def stated_rule(tx: Transaction, name: str) -> Rule | None:
+    """The source's Variable, also before the monitor has seen it, or the one that it saw where this process cannot."""
+    if (text := current_rule_text(tx, name).text) is not None:
+        try:
+            return parse_rule(text)
+        except ValueError as error:
+            raise ValueError(f"Variable {variable_key(name)!r}: {error}") from None
+    source, rule = tables.source.c, tables.rule.c
+    in_force = select(rule.body).where(rule.id == source.rule_id, rule.has_variable, source.name_digest == digest(name))
+    body = tx.db.scalar(in_force)
+    return parse_rule(body) if body else None

@@ -1,0 +1,116 @@
+"""A source's deliveries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
+from sqlalchemy import ColumnElement, Select, select
+
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import AnyRow, Ledger, Transaction, reads
+from airflow_timeliness.ledger.errors import NotFound
+from airflow_timeliness.ledger.sources.lock import source_id
+from airflow_timeliness.ledger.views.status import viewed_moment
+from airflow_timeliness.schedule.terms import Status
+
+_BATCH = 2000
+_delivery = tables.delivery.c
+_NEWEST_FIRST = (_delivery.delivered_at.desc(), _delivery.id.desc())
+
+
+class DeliveryFacts(BaseModel):
+    id: int
+    delivered_at: datetime
+    status: Status
+    expected_at: datetime | None
+    deadline: datetime | None
+    next_expected_at: datetime | None
+    next_margin: timedelta | None
+    next_deadline: datetime | None
+    reason: str
+    rows: int | None
+    imported: bool
+    dag_id: str | None
+    run_id: str | None
+    task_id: str | None
+    map_index: int | None
+    run_type: str | None
+
+    @classmethod
+    def of(cls, row: AnyRow) -> Self:
+        next_margin = row.next_deadline and row.next_deadline - row.next_expected_at
+        return cls(**row._mapping, rows=row.row_count, next_margin=next_margin)
+
+
+class Delivery(DeliveryFacts):
+    checks: list[dict[str, Any]] | None = Field(description="The results of the delay counts that saw the rows.")
+
+
+class ListedDelivery(DeliveryFacts):
+    """Without its delay-count results, which can run to megabytes."""
+
+    has_checks: bool
+
+
+def listed_deliveries() -> Select[Any]:
+    """The columns that ``ListedDelivery.of`` takes."""
+    columns = [column for column in _delivery if column is not _delivery.checks]
+    return select(*columns, _delivery.checks.is_not(None).label("has_checks"))
+
+
+def known_at(as_of: datetime | None) -> list[ColumnElement[bool]]:
+    return [] if as_of is None else [_delivery.delivered_at <= as_of, _delivery.recorded_at <= as_of]
+
+
+@reads
+def list_deliveries(
+    tx: Transaction, name: str, *, as_of: datetime | None = None, limit: int | None = None
+) -> list[Delivery]:
+    """Newest first. With ``as_of``, those that were known then."""
+    query = select(tables.delivery).where(_delivery.source_id == source_id(tx, name), *known_at(as_of))
+    return [Delivery.of(row) for row in tx.db.execute(query.order_by(*_NEWEST_FIRST).limit(limit))]
+
+
+@reads
+def page_of_deliveries(
+    tx: Transaction, name: str, *, limit: int, before: int | None = None, as_of: datetime | None = None
+) -> list[ListedDelivery]:
+    """Newest first, from the one after the id ``before``. Unlike an offset, that costs the same on every page."""
+    known = known_at(as_of and viewed_moment(tx, as_of))
+    query = listed_deliveries().where(_delivery.source_id == source_id(tx, name), *known)
+    if before is not None:
+        at = tx.db.scalar(select(_delivery.delivered_at).where(_delivery.id == before))
+        if at is None:
+            raise NotFound(f"There is no delivery {before}.")
+        query = query.where(_delivery.delivered_at <= at, (_delivery.delivered_at < at) | (_delivery.id < before))
+    return [ListedDelivery.of(row) for row in tx.db.execute(query.order_by(*_NEWEST_FIRST).limit(limit))]
+
+
+@reads
+def get_delivery(tx: Transaction, name: str, delivery_id: int, *, as_of: datetime | None = None) -> Delivery:
+    this = (_delivery.source_id == source_id(tx, name), _delivery.id == delivery_id)
+    row = tx.db.execute(select(tables.delivery).where(*this, *known_at(as_of and viewed_moment(tx, as_of)))).first()
+    if row is None:
+        raise NotFound(f"{name!r} has no delivery {delivery_id}.")
+    return Delivery.of(row)
+
+
+def stream_deliveries(ledger: Ledger, name: str, start: datetime, end: datetime) -> Iterator[list[AnyRow]]:
+    """Oldest first, in batches. No connection is held while a slow reader takes its time."""
+    batch = _batch_after(ledger, name, start, 0, end)
+    while batch:
+        yield batch
+        batch = _batch_after(ledger, name, batch[-1].delivered_at, batch[-1].id, end)
+
+
+@reads
+def _batch_after(tx: Transaction, name: str, at: datetime, last_id: int, end: datetime) -> list[AnyRow]:
+    query = (
+        listed_deliveries()
+        .where(_delivery.source_id == source_id(tx, name), _delivery.delivered_at.between(at, end))
+        .where((_delivery.delivered_at > at) | (_delivery.id > last_id))
+    )
+    return list(tx.db.execute(query.order_by(_delivery.delivered_at, _delivery.id).limit(_BATCH)))

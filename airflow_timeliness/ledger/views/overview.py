@@ -1,0 +1,240 @@
+"""The sources, worst first: filtered, counted and paged in the database."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel, Field
+from sqlalchemy import ColumnElement, Select, Subquery, case, func, or_, select
+
+from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.alerts.listing import still_open
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
+from airflow_timeliness.ledger.sources.lock import OUTAGE_KINDS
+from airflow_timeliness.ledger.views.status import (
+    SourceStatus,
+    has_tag,
+    split_tags,
+    standing_row,
+    standing_rows,
+    viewed_moment,
+    with_rule,
+)
+from airflow_timeliness.rules.parsing import parse_rule
+from airflow_timeliness.schedule.terms import Status
+
+MOST_LABELS = 1000
+
+_rule = tables.rule.c
+
+
+class Severity(StrEnum):
+    """Worst first. A source is in exactly one, and may have an invalid rule besides."""
+
+    OVERDUE = "overdue"
+    INVALID_RULE = "invalid_rule"
+    DELAYED = "delayed"
+    IN_TIME = "in_time"
+    NOT_TRACKED = "not_tracked"
+
+
+_RANK = {severity: rank for rank, severity in enumerate(Severity)}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """All in any letter case."""
+
+    search: str | None = None
+    """Part of a name, an owner or a tag."""
+    tag: str | None = None
+    owner: str | None = None
+
+    def conditions(self, name: ColumnElement[str]) -> list[ColumnElement[bool]]:
+        """For a query that has the rule table."""
+        wanted = []
+        if self.search:
+            texts = (name, _rule.owner, _rule.tags)
+            wanted.append(or_(*(text.icontains(self.search, autoescape=True) for text in texts)))
+        if self.tag:
+            wanted.append(has_tag(self.tag))
+        if self.owner:
+            wanted.append(func.lower(_rule.owner) == func.lower(self.owner))
+        return wanted
+
+
+EVERY_SOURCE = Selection()
+
+
+class OverviewRow(SourceStatus):
+    """A standing, with what is being done about it."""
+
+    dag_id: str | None = Field(description="The DAG that recorded it last. Not in an as-of view.")
+    dag_is_paused: bool
+    alert_id: int | None = Field(description="The latest alert of its open outage.")
+    acknowledged_by: str | None
+    skipped_until: datetime | None = Field(description="The end of a skip that has moved the pending deadline.")
+
+    @property
+    def severity(self) -> Severity:
+        return Severity.OVERDUE if self.overdue else Severity[self.status.name]
+
+
+class Overview(BaseModel):
+    moment: datetime
+    counts: dict[Severity, int] = Field(description="Under every filter but `status`.")
+    total_entries: int = Field(description="Under every filter.")
+    sources: list[OverviewRow]
+
+
+class SourceDetail(OverviewRow):
+    definition: dict[str, Any] = Field(description="The keys of the rule in force.")
+    origin: str | None = Field(description="Where its Variable is: `database`, `environment` or `secrets backend`.")
+    moment: datetime
+
+
+class Labels(BaseModel):
+    owners: list[str]
+    tags: list[str]
+
+
+@reads
+def get_overview(
+    tx: Transaction,
+    selection: Selection = EVERY_SOURCE,
+    *,
+    severity: Severity | None = None,
+    as_of: datetime | None = None,
+    limit: int = 50,
+    offset: int = 0,
+) -> Overview:
+    """Within a severity, the earliest deadline comes first: the longest outage, or the next to fall due."""
+    moment = viewed_moment(tx, as_of)
+    ranked = _ranked(selection, as_of, moment)
+
+    counts = dict.fromkeys(Severity, 0)
+    groups = (ranked.c.rank, ranked.c.invalid)
+    for rank, invalid, number in tx.db.execute(select(*groups, func.count()).group_by(*groups)):
+        counts[list(Severity)[rank]] += number
+        counts[Severity.INVALID_RULE] += number * invalid
+    total = counts[severity] if severity else sum(counts.values()) - counts[Severity.INVALID_RULE]
+
+    rows = tx.db.execute(_page(ranked, severity, limit, offset)).all() if offset < total else []
+    return Overview(moment=moment, counts=counts, total_entries=total, sources=_listed(tx, rows, as_of, moment))
+
+
+def _ranked(selection: Selection, as_of: datetime | None, moment: datetime) -> Subquery:
+    """Narrow rows, to count and to sort."""
+    standing = standing_rows(as_of)
+    row = standing.c
+    disabled = tables.rule.alias("disabled").c
+    is_disabled = row.deadline.is_(None) & row.rule_id.in_(select(disabled.id).where(~disabled.enabled))
+    rank = case(
+        (row.deadline < moment, _RANK[Severity.OVERDUE]),
+        (is_disabled, _RANK[Severity.NOT_TRACKED]),
+        (row.last_status == Status.DELAYED.value, _RANK[Severity.DELAYED]),
+        else_=_RANK[Severity.IN_TIME],
+    )
+    invalid = case((row.rule_error.is_(None), 0), else_=1)
+    query = select(row.source_id, row.past_id, row.name, row.deadline, rank.label("rank"), invalid.label("invalid"))
+    if conditions := selection.conditions(row.name):
+        query = query.join_from(standing, tables.rule, _rule.id == row.rule_id).where(*conditions)
+    return query.subquery("ranked")
+
+
+def _page(ranked: Subquery, severity: Severity | None, limit: int, offset: int) -> Select[Any]:
+    """Only the page's rows get their wide columns."""
+    row = ranked.c
+    invalid_rank = _RANK[Severity.INVALID_RULE]
+    place = case(((row.invalid == 1) & (row.rank > invalid_rank), invalid_rank), else_=row.rank).label("place")
+    narrow = select(row.source_id, row.past_id, row.name, row.deadline, place)
+    if severity:
+        narrow = narrow.where(row.invalid == 1 if severity is Severity.INVALID_RULE else row.rank == _RANK[severity])
+    narrow = narrow.order_by(place, row.deadline.is_(None), row.deadline, row.name)
+    page = narrow.limit(limit).offset(offset).subquery("page")
+
+    source, past = tables.source.c, tables.past_standing.c
+    columns = [case((past.id.is_(None), source[name]), else_=past[name]).label(name) for name in tables.STANDING]
+    wide = (
+        select(page.c.source_id, page.c.name, page.c.place, *columns)
+        .join_from(page, tables.source, source.id == page.c.source_id)
+        .outerjoin(tables.past_standing, past.id == page.c.past_id)
+        .subquery("wide")
+    )
+    return with_rule(wide).order_by(wide.c.place, wide.c.deadline.is_(None), wide.c.deadline, wide.c.name)
+
+
+def _listed(tx: Transaction, rows: Sequence[AnyRow], as_of: datetime | None, moment: datetime) -> list[OverviewRow]:
+    overdue = [row for row in rows if row.deadline and row.deadline < moment]
+    alerts = _outage_alerts(tx, [row.source_id for row in overdue], as_of, moment)
+    skips = _skipped_until(tx, rows, moment)
+    dags = {row.last_dag_id for row in rows if row.last_dag_id and not as_of}
+    paused = airflow_tables.paused_dags(tx.db, dags) if dags else set()
+    listed = []
+    for row in rows:
+        alert_id, acknowledged_by = alerts.get(row.source_id, (None, None))
+        handling = {
+            "dag_id": None if as_of else row.last_dag_id,
+            "dag_is_paused": row.last_dag_id in paused,
+            "alert_id": alert_id,
+            "acknowledged_by": acknowledged_by,
+            "skipped_until": skips.get(row.source_id),
+        }
+        listed.append(OverviewRow.of(row, moment, is_past=bool(as_of), **handling))
+    return listed
+
+
+def _outage_alerts(
+    tx: Transaction, source_ids: list[int], as_of: datetime | None, moment: datetime
+) -> dict[int, tuple[int, str | None]]:
+    """By source, the latest alert of its outage and who has acknowledged that."""
+    if not source_ids:
+        return {}
+    alert = tables.alert.c
+    acknowledged_by = case((alert.acknowledged_at <= moment, alert.acknowledged_by))
+    query = (
+        select(alert.source_id, func.max(alert.id), func.max(acknowledged_by))
+        .where(alert.source_id.in_(source_ids), alert.raised_at <= moment)
+        .where(alert.kind.in_(OUTAGE_KINDS), still_open(as_of))
+        .group_by(alert.source_id)
+    )
+    return {source_id: (alert_id, by) for source_id, alert_id, by in tx.db.execute(query)}
+
+
+def _skipped_until(tx: Transaction, rows: Sequence[AnyRow], moment: datetime) -> dict[int, datetime]:
+    deadlines = {row.source_id: row.deadline for row in rows if row.deadline}
+    skip = tables.skip.c
+    query = (
+        select(skip.source_id, skip.ends_at)
+        .where(skip.source_id.in_(deadlines), skip.declared_at <= moment, skip.ends_at >= moment)
+        .where(skip.cancelled_at.is_(None) | (skip.cancelled_at > moment))
+        .order_by(skip.ends_at)
+    )
+    return {source_id: ends_at for source_id, ends_at in tx.db.execute(query) if ends_at < deadlines[source_id]}
+
+
+@reads
+def get_detail(tx: Transaction, name: str, *, as_of: datetime | None = None) -> SourceDetail:
+    moment = viewed_moment(tx, as_of)
+    row = standing_row(tx, name, as_of)
+    [listed] = _listed(tx, [row], as_of, moment)
+    body = tx.db.execute(select(_rule.body).where(_rule.id == row.rule_id)).scalar_one()
+    origin = tx.db.scalar(select(tables.source.c.variable_origin).where(tables.source.c.id == row.source_id))
+    return SourceDetail(**dict(listed), definition=parse_rule(body).as_mapping(), origin=origin, moment=moment)
+
+
+@reads
+def list_labels(tx: Transaction) -> Labels:
+    """The owners and tags in use, to choose a filter from."""
+    in_force = select(_rule.owner, _rule.tags).join(tables.source, tables.source.c.rule_id == _rule.id)
+    rows = tx.db.execute(in_force.distinct()).all()
+    owners = {row.owner for row in rows if row.owner}
+    tags = {tag for row in rows for tag in split_tags(row.tags)}
+    return Labels(
+        owners=sorted(owners, key=str.casefold)[:MOST_LABELS], tags=sorted(tags, key=str.casefold)[:MOST_LABELS]
+    )

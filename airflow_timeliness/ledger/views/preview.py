@@ -1,0 +1,123 @@
+"""What saving a rule would do, without doing it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import lru_cache
+from itertools import islice
+from typing import Self
+
+from pydantic import BaseModel, Field
+from sqlalchemy import select
+
+from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, reads
+from airflow_timeliness.ledger.deliveries.assets import arrival_of, events_before_following
+from airflow_timeliness.ledger.sources.lock import LockedSource, unknown_source
+from airflow_timeliness.rules.models import Rule
+from airflow_timeliness.rules.parsing import parse_rule, schedule_only
+from airflow_timeliness.schedule.backtest import Backtest, backtest
+from airflow_timeliness.schedule.state import SourceState
+from airflow_timeliness.schedule.terms import Arrival, Skip
+
+DEADLINES_SHOWN = 5
+BACKTESTED = 400
+_LATE_SHOWN = 5
+
+
+class LateDelivery(BaseModel):
+    delivered_at: datetime
+    deadline: datetime
+
+
+class BacktestSummary(BaseModel):
+    """How a rule would have judged the source's latest deliveries."""
+
+    judged: int
+    delayed: int
+    typical_wait_seconds: float | None = Field(description="From an In Time delivery to its deadline: the median.")
+    latest_delayed: list[LateDelivery]
+
+    @classmethod
+    def of(cls, result: Backtest) -> Self:
+        return cls(
+            judged=result.judged,
+            delayed=len(result.late),
+            typical_wait_seconds=None if result.typical_wait is None else result.typical_wait.total_seconds(),
+            latest_delayed=[
+                LateDelivery(delivered_at=late.delivered_at, deadline=late.deadline)
+                for late in result.late[::-1][:_LATE_SHOWN]
+            ],
+        )
+
+
+class Preview(BaseModel):
+    rule: str = Field(description="In words.")
+    enabled: bool
+    explanation: str
+    overdue: bool = Field(description="Whether an open outage would stay open.")
+    deadlines: list[datetime]
+    backtest: BacktestSummary | None = Field(description=f"On the latest {BACKTESTED} deliveries, if there are any.")
+    backtest_in_force: BacktestSummary | None = Field(description="The same for the rule in force, if it differs.")
+
+
+@reads
+def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
+    """Raises a ``RuleError`` for a bad rule. The source need not exist."""
+    rule, now = parse_rule(text), tx.now()
+    source = _unlocked(tx, name)
+    trial = trial_in_force = None
+    if source is None:
+        state = SourceState.blank(rule, now).afresh(lambda *_: [], [], now)
+    else:
+        state = source.state.under(rule, source.history, source.skips, now)
+        trial = _trial(source, rule)
+        if trial and source.state.rule.schedule_keys() != rule.schedule_keys():
+            trial_in_force = _trial(source, source.state.rule)
+    skips = source.skips if source else []
+    if source is None or source.state.rule.asset != rule.asset:
+        for event in events_before_following(tx, state, now):
+            state, _ = state.deliver(arrival_of(tx, event), skips)
+    return Preview(
+        rule=rule.in_words(),
+        enabled=rule.enabled,
+        explanation=state.due.explanation if state.due else "",
+        overdue=state.is_overdue(now),
+        deadlines=_deadlines(state, skips, now),
+        backtest=trial,
+        backtest_in_force=trial_in_force,
+    )
+
+
+def _trial(source: LockedSource, rule: Rule) -> BacktestSummary | None:
+    """The editor asks at every pause in typing, mostly about a schedule that it has asked about before."""
+    arrivals = tuple(source.history(rule, BACKTESTED + 1))
+    return _remembered_trial(schedule_only(rule), arrivals, tuple(source.skips)) if len(arrivals) > 1 else None
+
+
+@lru_cache(maxsize=32)
+def _remembered_trial(rule: Rule, arrivals: tuple[Arrival, ...], skips: tuple[Skip, ...]) -> BacktestSummary:
+    return BacktestSummary.of(backtest(arrivals, rule, skips))
+
+
+@reads
+def next_deadlines(tx: Transaction, name: str) -> list[datetime]:
+    """Those still ahead under the rule in force, if nothing is delivered meanwhile."""
+    source = _unlocked(tx, name)
+    if source is None:
+        raise unknown_source(tx, name)
+    return _deadlines(source.state, source.skips, tx.now())
+
+
+def _deadlines(state: SourceState, skips: Sequence[Skip], now: datetime) -> list[datetime]:
+    if state.is_overdue(now) and (passed := state.plain_skip(now)):
+        state = state.skipping([*skips, passed])
+    return [due.deadline for due in islice(state.upcoming(skips), DEADLINES_SHOWN)]
+
+
+def _unlocked(tx: Transaction, name: str) -> LockedSource | None:
+    """To read from. Only ``locked`` stores a source."""
+    row = tx.db.execute(select(tables.source).where(tables.source.c.name_digest == digest(name))).mappings().first()
+    return LockedSource(tx, row) if row else None

@@ -1,0 +1,147 @@
+"""How the sources stand now, or stood at a past moment."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, Select, Subquery, func, or_, select, union_all
+
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
+from airflow_timeliness.ledger.errors import LedgerError, NotFound
+from airflow_timeliness.ledger.sources.lock import LONGEST_REACH, reach_span, source_id
+from airflow_timeliness.schedule.terms import Status
+
+_BY_INITIAL = {status[0]: status for status in Status}
+# PostgreSQL takes a bare NULL in a subquery for text.
+_NO_ID = func.nullif(tables.source.c.id, tables.source.c.id, type_=tables.BigId)
+
+
+class SourceStatus(BaseModel):
+    source: str
+    status: Status
+    overdue: bool
+    last_delivered_at: datetime | None
+    expected_at: datetime | None
+    deadline: datetime | None
+    mode: str
+    rule: str
+    """In words."""
+    explanation: str
+    """How a learned expectation came about."""
+    has_variable: bool
+    rule_error: str | None
+    advice: str
+    """A change to the rule that the latest deliveries suggest. Empty in an as-of view."""
+    enabled: bool
+    owner: str | None
+    tags: list[str]
+    outcomes: list[Status]
+    """Of the latest deliveries, oldest first."""
+
+    @classmethod
+    def of(cls, row: AnyRow, moment: datetime, *, is_past: bool, **more: object) -> Self:
+        overdue = row.deadline is not None and row.deadline < moment
+        status = Status.DELAYED if overdue else row.last_status if row.enabled else Status.NOT_TRACKED
+        derived = {
+            "source": row.name,
+            "status": status,
+            "overdue": overdue,
+            "rule": row.words,
+            "advice": "" if is_past else row.advice,
+            "tags": split_tags(row.tags),
+            "outcomes": [_BY_INITIAL[initial] for initial in row.outcomes],
+        }
+        return cls.model_validate({**row._mapping, **derived, **more})
+
+
+def split_tags(stored: str) -> list[str]:
+    return [tag for tag in stored.split("\n") if tag]
+
+
+def has_tag(tag: str) -> ColumnElement[bool]:
+    """In any letter case, for a query that has the rule table."""
+    return func.lower(tables.rule.c.tags).contains(func.lower(f"\n{_like_escaped(tag)}\n"), escape="/")
+
+
+def _like_escaped(text: str) -> str:
+    return text.replace("/", "//").replace("%", "/%").replace("_", "/_")
+
+
+def standing_rows(as_of: datetime | None, of_source: int | None = None) -> Subquery:
+    """One row per source that existed at the moment: ``source_id``, ``name`` and the standing's columns.
+
+    ``past_id`` is the row's id among the past standings, or NULL where it still stands.
+    """
+    source, past = tables.source.c, tables.past_standing.c
+    present = select(source.id.label("source_id"), source.name, _NO_ID.label("past_id"))
+    present = present.add_columns(*(source[name] for name in tables.STANDING))
+    if of_source is not None:
+        present = present.where(source.id == of_source)
+    if as_of is None:
+        return present.subquery("standing")
+    ended = (
+        select(past.source_id, source.name, past.id, *(past[name] for name in tables.STANDING))
+        # An outer join is dropped by the planner where the name is not asked for.
+        .outerjoin_from(tables.past_standing, tables.source)
+        .where(past.valid_from <= as_of, past.valid_until > as_of)
+    )
+    if of_source is not None:
+        other = tables.past_standing.alias("other").c
+        first_to_end = select(other.id).where(other.source_id == of_source, other.valid_until > as_of)
+        ended = ended.where(past.id == first_to_end.order_by(other.valid_until).limit(1).scalar_subquery())
+    else:
+        # One short range of the index per reach, instead of everything that ended after the moment.
+        # No two start alike: PostgreSQL would take a common bound out of them, expect millions of rows, and spend
+        # longer on compiling the query than on running it.
+        ranges = [
+            (past.reach == reach)
+            & past.valid_until.between(as_of - timedelta.resolution * reach, as_of + reach_span(reach))
+            for reach in range(LONGEST_REACH + 1)
+        ]
+        ended = ended.where(or_(*ranges))
+    return union_all(present.where(source.valid_from <= as_of), ended).subquery("standing")
+
+
+def with_rule(standing: Subquery) -> Select[Any]:
+    """The columns that ``SourceStatus.of`` takes."""
+    source, rule = tables.source.c, tables.rule.c
+    return (
+        select(standing, source.advice, source.last_dag_id)
+        .add_columns(rule.mode, rule.words, rule.has_variable, rule.enabled, rule.owner, rule.tags)
+        .join_from(standing, tables.source, source.id == standing.c.source_id)
+        .join(tables.rule, rule.id == standing.c.rule_id)
+    )
+
+
+def viewed_moment(tx: Transaction, as_of: datetime | None) -> datetime:
+    now = tx.now()
+    if as_of is not None and as_of > now:
+        raise LedgerError(f"{as_of.isoformat()} is in the future. An as-of view shows a past moment.")
+    if as_of is not None and as_of < now - tx.ledger.retention:
+        raise LedgerError(f"{as_of.isoformat()} is longer ago than history is kept ({tx.ledger.retention.days} days).")
+    return as_of or now
+
+
+@reads
+def list_statuses(tx: Transaction, *, as_of: datetime | None = None, tag: str | None = None) -> list[SourceStatus]:
+    """By name."""
+    moment = viewed_moment(tx, as_of)
+    query = with_rule(standing_rows(as_of))
+    rows = tx.db.execute(query if tag is None else query.where(has_tag(tag)))
+    return sorted((SourceStatus.of(row, moment, is_past=bool(as_of)) for row in rows), key=lambda found: found.source)
+
+
+@reads
+def get_status(tx: Transaction, name: str, *, as_of: datetime | None = None) -> SourceStatus:
+    moment = viewed_moment(tx, as_of)
+    return SourceStatus.of(standing_row(tx, name, as_of), moment, is_past=bool(as_of))
+
+
+def standing_row(tx: Transaction, name: str, as_of: datetime | None) -> AnyRow:
+    row = tx.db.execute(with_rule(standing_rows(as_of, source_id(tx, name)))).first()
+    if row is None:
+        raise NotFound(f"{name!r} was not yet watched at {(as_of or tx.now()).isoformat()}.")
+    return row

@@ -1,0 +1,88 @@
+"""What a chart of one source shows. Its size is bounded, however often the source delivers."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from heapq import nlargest
+
+from pydantic import BaseModel, Field
+from sqlalchemy import select
+
+from airflow_timeliness.ledger.alerts.outages import outages_between
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, reads
+from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.sources.lock import source_id
+from airflow_timeliness.ledger.views.history import ListedDelivery, known_at, listed_deliveries
+from airflow_timeliness.schedule.terms import Status
+
+MOST_POINTS = 400
+_SLICES = 120
+_delivery = tables.delivery.c
+
+
+class Stretch(BaseModel):
+    starts_at: datetime
+    ends_at: datetime | None = Field(description="None for an outage that has not ended.")
+    reason: str = ""
+
+
+class Timeline(BaseModel):
+    start: datetime
+    end: datetime
+    deliveries: list[ListedDelivery] = Field(description="Oldest first.")
+    is_sample: bool = Field(description=f"Of over {MOST_POINTS}, it has evenly spaced ones and the Delayed ones.")
+    outages: list[Stretch] = Field(description=f"At most the {MOST_POINTS} longest.")
+    skips: list[Stretch]
+
+
+@reads
+def get_timeline(
+    tx: Transaction, name: str, start: datetime, end: datetime, *, as_of: datetime | None = None
+) -> Timeline:
+    if end <= start:
+        raise LedgerError("The period starts after its end.")
+    id_, known_until = source_id(tx, name), as_of or tx.now()
+    outages = nlargest(
+        MOST_POINTS,
+        outages_between(tx, start, min(end, known_until), id_, as_of),
+        key=lambda outage: (outage.ends_at or known_until) - outage.starts_at,
+    )
+    ends = [outage.ends_at if outage.ends_at and outage.ends_at <= known_until else None for outage in outages]
+
+    ours = (_delivery.source_id == id_, *known_at(as_of))
+    in_period = select(_delivery.id).where(*ours, _delivery.delivered_at.between(start, end))
+    ids = list(tx.db.scalars(in_period.order_by(_delivery.delivered_at).limit(MOST_POINTS + 1)))
+    if is_sample := len(ids) > MOST_POINTS:
+        # One step into the index for each slice of time.
+        latest = select(_delivery.id).where(*ours, _delivery.delivered_at >= start)
+        latest = latest.order_by(_delivery.delivered_at.desc()).limit(1)
+        edges = [start + (end - start) * (number + 1) / _SLICES for number in range(_SLICES)]
+        spaced = tx.db.execute(select(*(latest.where(_delivery.delivered_at <= e).scalar_subquery() for e in edges)))
+        ids = [found for found in spaced.one() if found]
+        delayed = in_period.where(_delivery.delivered_at.in_([at for at in ends if at]))
+        ids += tx.db.scalars(delayed.where(_delivery.status == Status.DELAYED.value))
+    rows = tx.db.execute(listed_deliveries().where(_delivery.id.in_(ids)).order_by(_delivery.delivered_at))
+
+    return Timeline(
+        start=start,
+        end=end,
+        deliveries=[ListedDelivery.of(row) for row in rows],
+        is_sample=is_sample,
+        outages=[Stretch(starts_at=outage.starts_at, ends_at=at) for outage, at in zip(outages, ends, strict=True)],
+        skips=_skips(tx, id_, start, end, known_until),
+    )
+
+
+def _skips(tx: Transaction, of_source: int, start: datetime, end: datetime, known_until: datetime) -> list[Stretch]:
+    skip = tables.skip.c
+    query = select(tables.skip).where(
+        skip.source_id == of_source, skip.ends_at >= start, skip.starts_at <= end, skip.declared_at <= known_until
+    )
+    stretches = []
+    for row in tx.db.execute(query.order_by(skip.starts_at.desc()).limit(MOST_POINTS)):
+        is_cancelled = row.cancelled_at and row.cancelled_at <= known_until
+        ends_at = min(row.ends_at, row.cancelled_at) if is_cancelled else row.ends_at
+        if ends_at >= max(row.starts_at, start):
+            stretches.append(Stretch(starts_at=row.starts_at, ends_at=ends_at, reason=row.reason))
+    return stretches

@@ -1,0 +1,133 @@
+"""What tasks and the service say to each other, over HTTP or in process."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field
+
+from airflow_timeliness.common.names import checked_name
+
+TASK_ROUTES = "/tasks/v1"
+MOST_ALERTS_PER_LEASE = 1000
+
+SourceName = Annotated[str, AfterValidator(checked_name)]
+Identifier = Annotated[str, Field(min_length=1, max_length=250, pattern=r"^[^\x00]*$")]
+RowCount = Annotated[int, Field(ge=1, lt=2**63, strict=True)]
+
+
+class TaskTry(BaseModel):
+    dag_id: Identifier
+    run_id: Identifier
+    task_id: Identifier
+    map_index: int = Field(default=-1, ge=-1, lt=2**31)
+    try_number: int = 1
+    instance_id: Identifier | None = None
+    """Tells a run that was deleted and made again from its namesake."""
+
+
+class Record(BaseModel):
+    source: SourceName
+    rows: RowCount | None = None
+    task: TaskTry | None = None
+    request_id: Identifier | None = None
+    """Without a task, what makes a request that is sent twice count once."""
+    checks: list[dict[str, Any]] = Field(default=[], max_length=1000)
+    """The results of the delay counts that saw the rows."""
+    data_version: Identifier | None = None
+    """Something that changes when the data does. If the same task saw the same last time, this is no delivery."""
+
+
+class Receipt(BaseModel):
+    source: str
+    delivered_at: datetime
+    status: str
+    deadline: datetime | None
+    next_deadline: datetime | None
+    reason: str
+    rule_error: str | None
+    unchanged: bool = False
+    """If so, nothing was recorded, and the rest describes the delivery that first saw this version of the data."""
+
+
+class Await(BaseModel):
+    sources: list[SourceName] = Field(min_length=1, max_length=500)
+    as_of: AwareDatetime
+    """The moment whose deadlines are the current ones."""
+    due_within: timedelta | None = Field(default=None, ge=timedelta(0), le=timedelta(days=3660))
+
+
+class Awaited(BaseModel):
+    """A sentence for each source that has not delivered."""
+
+    waiting: list[str]
+    overdue: list[str]
+
+
+class Sweep(BaseModel):
+    monitor: Identifier
+    channels: list[Identifier] = Field(default=[], max_length=1000)
+
+
+class SweepReport(BaseModel):
+    claimed: int
+    overdue: int
+    unsent: int
+    """Alerts whose sending has failed, or that have waited for over five minutes."""
+    finished: bool
+    """If not, time ran out over changed rules or asset events, and the next sweep goes on with them."""
+    failures: list[str]
+
+
+class AlertKind(StrEnum):
+    MISSED = "missed"
+    STILL_MISSING = "still_missing"
+    ARRIVED_LATE = "arrived_late"
+    INVALID_RULE = "invalid_rule"
+
+
+class Lease(BaseModel):
+    monitor: Identifier
+    channel: Identifier
+    token: str = Field(min_length=1, max_length=64)
+
+
+class LeasedAlert(BaseModel):
+    id: int
+    source: str
+    kind: AlertKind
+    deadline: datetime | None
+    raised_at: datetime
+    summary: str
+    detail: str
+    rerouted: str
+    """Says so if the alert asked for a channel that no monitor has."""
+    rule: str
+    timezone: str
+    last_delivered_at: datetime | None
+    owner: str | None
+    tags: list[str]
+    description: str | None
+    dag_id: str | None
+    dag_is_paused: bool
+    url: str
+    message_ids: list[int]
+
+
+class Leased(BaseModel):
+    airflow: str
+    overview_url: str
+    alerts: list[LeasedAlert]
+
+
+class Settle(BaseModel):
+    token: str = Field(min_length=1, max_length=64)
+    channel: Identifier
+    message_ids: list[int] = Field(max_length=MOST_ALERTS_PER_LEASE)
+    error: str | None = Field(default=None, max_length=1000)
+
+
+class Settled(BaseModel):
+    messages: int

@@ -1,0 +1,105 @@
+"""From a rule's text to a rule, or to an error that names each key at fault and its fix."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from airflow_timeliness.common import safe_yaml
+from airflow_timeliness.common.text import did_you_mean, keyword, one_of, quoted
+from airflow_timeliness.rules.models import MODES, Rule
+
+MAX_RULE_CHARS = 32_000
+_MOST_PROBLEMS_SHOWN = 5
+_OFF_BY_DEFAULT = ("holidays", "earliest", "ignore_runs", "remind_every", "asset")
+_EXAMPLES = {"time": '"06:00"', "weekdays": "[mon, thu]", "cron": '"0 6 * * 1-5"', "interval": "4 hours"}
+
+
+class RuleError(ValueError):
+    """``problems`` maps each key at fault to what is wrong with it. The key is empty for the text as a whole."""
+
+    def __init__(self, problems: Mapping[str, str]) -> None:
+        self.problems = dict(problems)
+        shown = list(problems.items())[:_MOST_PROBLEMS_SHOWN]
+        super().__init__(" ".join(f"{key}: {problem}" if key else problem for key, problem in shown))
+
+
+def parse_rule(rule: Rule | Mapping[str, Any] | str) -> Rule:
+    """Take a rule as JSON or YAML text or as a mapping."""
+    if isinstance(rule, Rule):
+        return rule
+    return _from_text(rule) if isinstance(rule, str) else _from_mapping(rule)
+
+
+def schedule_only(rule: Rule) -> Rule:
+    """The rule as it is tried on a history: enabled, and without the keys that say who is told."""
+    keys = rule.schedule_keys().keys() - {"enabled"}
+    return parse_rule({key: value for key, value in rule.as_mapping().items() if key in keys})
+
+
+@lru_cache(maxsize=16_384)
+def _from_text(text: str) -> Rule:
+    try:
+        content = safe_yaml.load(text, max_chars=MAX_RULE_CHARS)
+    except ValueError as error:
+        hint = ". Put the cron line in quotes." if re.search(r"(?i)cron: *[*@]", text[:MAX_RULE_CHARS]) else ""
+        raise RuleError({"": f"{error}{hint}"}) from None
+    if isinstance(content, str) and text.lstrip().startswith('"') and ":" in content:
+        # `airflow variables set --json` encodes a rule's text once more.
+        return _from_text(content)
+    if isinstance(content, dict) and not re.match(r'\W*\{\s*"', text):
+        # Read here, 22:00 stayed text. So a number was typed as one, and is not YAML 1.1's count of minutes.
+        content = {key: str(value) if type(value) is int else value for key, value in content.items()}
+    return _from_mapping(content)
+
+
+def _from_mapping(content: object) -> Rule:
+    if not isinstance(content, Mapping):
+        raise RuleError({"": 'A rule is a set of keys and values, such as {"mode": "daily", "time": "06:00"}.'})
+    values: dict[str, Any] = {}
+    for typed_key, value in content.items():
+        key = keyword(typed_key).replace("time_zone", "timezone")
+        if key in values:
+            raise RuleError({key: "It is given twice. Keep one."})
+        values[key] = value
+    try:
+        mode = one_of(values.get("mode", "learned"), MODES)
+    except ValueError as error:
+        raise RuleError({"mode": str(error)}) from None
+    given = {key: value for key, value in values.items() if not _is_absent(key, value)}
+    try:
+        return MODES[mode].model_validate(given | {"mode": mode})
+    except ValidationError as error:
+        raise RuleError(dict(_problem(details, mode) for details in error.errors()[:20])) from None
+
+
+def _is_absent(key: str, value: object) -> bool:
+    says_none = isinstance(value, str) and value.lower() in ("none", "never")
+    return value is None or value == "" or (says_none and key in _OFF_BY_DEFAULT)
+
+
+def _problem(details: ErrorDetails, mode: str) -> tuple[str, str]:
+    # The only check across keys is that a monthly rule has one kind of day.
+    key = str(details["loc"][0]) if details["loc"] else "days"
+    match details["type"]:
+        case "missing":
+            return key, f"A {mode} rule needs it. Add, for example, {key}: {_EXAMPLES[key]}."
+        case "extra_forbidden":
+            return key if key.isprintable() and len(key) < 60 else quoted(key), _unknown_key(key, mode)
+        case "value_error":
+            return key, str(details["ctx"]["error"])
+        case "bool_parsing" | "bool_type":
+            return key, "Write true or false."
+    return key, f"{details['msg']}."
+
+
+def _unknown_key(key: str, mode: str) -> str:
+    if others := [name for name, model in MODES.items() if key in model.model_fields]:
+        return f"A {mode} rule has no such key. Remove it, or set mode to {' or '.join(others)}."
+    keys = MODES[mode].model_fields
+    return "There is no such key." + (did_you_mean(key[:60], keys) or f" Use: {', '.join(keys)}.")
