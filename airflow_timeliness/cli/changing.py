@@ -10,7 +10,7 @@ from airflow_timeliness.common.names import checked_name
 from airflow_timeliness.common.row_count import row_count
 from airflow_timeliness.common.times import read_moment
 from airflow_timeliness.ledger.db.transactions import airflow_ledger
-from airflow_timeliness.ledger.deliveries.record import record
+from airflow_timeliness.ledger.deliveries.record import record as record_delivery
 from airflow_timeliness.ledger.sources import skips
 from airflow_timeliness.ledger.sources.delete import delete_source
 from airflow_timeliness.ledger.views.status import get_status
@@ -18,13 +18,13 @@ from airflow_timeliness.protocol import Record
 
 
 @command
-def record_delivery(args: Namespace) -> None:
+def record(args: Namespace) -> None:
     rows = None if args.rows is None else row_count(args.rows)
     if rows == 0:
         tell("Zero rows is no delivery. Nothing was recorded.")
         show([], args)
         return
-    receipt = record(airflow_ledger(), Record(source=checked_name(args.source), rows=rows))
+    receipt = record_delivery(airflow_ledger(), Record(source=checked_name(args.source), rows=rows))
     show([receipt.model_dump()], args, columns=["source", "delivered_at", "status", "next_deadline", "reason"])
     if receipt.rule_error:
         raise ValueError(f"The delivery is stored, but the source's rule is invalid. {receipt.rule_error}")

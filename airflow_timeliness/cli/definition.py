@@ -53,7 +53,7 @@ def get_cli_commands() -> list[GroupCommand]:
             TIMEZONE,
         ),
         _command(
-            "changing.record_delivery",
+            "changing.record",
             "Record a delivery, now",
             SOURCE,
             Arg(("--rows",), help="How many rows were seen. Zero is no delivery"),
