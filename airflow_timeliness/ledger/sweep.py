@@ -14,14 +14,14 @@ from sqlalchemy.exc import OperationalError
 from airflow_timeliness.ledger.airflow import variables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.airflow.variables import Origin
-from airflow_timeliness.ledger.alerts import outbox
 from airflow_timeliness.ledger.alerts.claim import claim, claimable
+from airflow_timeliness.ledger.alerts.monitors import note_sweep
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.retention import prune
-from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, reads, writes
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, reads
 from airflow_timeliness.ledger.deliveries import assets
 from airflow_timeliness.ledger.sources.rulebook import refresh_rule
-from airflow_timeliness.ledger.views.health import STALE_AFTER, health
+from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.protocol import Sweep, SweepReport
 
 log = logging.getLogger(__name__)
@@ -52,11 +52,11 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
     ids = [id_ for name, id_ in claimable(ledger, now).items() if name not in progress.left_over]
     claimed = sum(claim(ledger, batch, now) for batch in batches(ids))
     complete = not progress.left_over and not progress.failures
-    overdue = _note_sweep(ledger, request, now, backend_cursor, complete=complete)
+    note_sweep(ledger, request, now, backend_cursor, complete=complete)
     prune(ledger)
     return SweepReport(
         claimed=claimed,
-        overdue=overdue,
+        overdue=_count_overdue(ledger, now),
         unsent=health(ledger).unsent_alerts,
         finished=not progress.left_over,
         failures=progress.failures,
@@ -129,18 +129,6 @@ def _backend_queue(tx: Transaction, monitor: str) -> tuple[int, list[tuple[int, 
     return cursor or 0, [tuple(row) for row in rows]
 
 
-@writes
-def _note_sweep(tx: Transaction, request: Sweep, now: datetime, backend_cursor: int, *, complete: bool) -> int:
-    """Returns the number of overdue sources."""
-    this = _monitor.dag_id == request.monitor
-    last = tx.db.execute(select(_monitor.swept_at, _monitor.sweeping_since).where(this)).first()
-    since = last.sweeping_since if last and now - last.swept_at <= STALE_AFTER else now
-    values = {"channels": request.channels, "swept_at": now, "sweeping_since": since, "backend_cursor": backend_cursor}
-    values |= {"assets_read_at": now} if complete else {}
-    if not tx.db.execute(tables.monitor.update().where(this).values(values)).rowcount:
-        tx.insert_first(tables.monitor, dag_id=request.monitor, **values)
-    # After an outage of the scheduler every monitor looks stopped. The first one back must not take the others' alerts.
-    if now - since > STALE_AFTER:
-        tx.db.execute(tables.monitor.delete().where(_monitor.swept_at < now - STALE_AFTER))
-    outbox.settle_if_there_are_no_channels(tx)
+@reads
+def _count_overdue(tx: Transaction, now: datetime) -> int:
     return tx.db.scalar(select(func.count()).where(_source.deadline < now)) or 0
