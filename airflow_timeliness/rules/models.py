@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from abc import abstractmethod
+from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -11,7 +12,7 @@ import pendulum
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
 
 from airflow_timeliness.common.durations import Span, span
-from airflow_timeliness.common.text import counted, items, listed, one_of, ordinal
+from airflow_timeliness.common.text import counted, items, keyword, listed, one_of, ordinal
 from airflow_timeliness.common.times import WEEKDAYS, clock_text, time_of_day, weekdays, zone_name
 from airflow_timeliness.rules import calendars
 from airflow_timeliness.rules.calendars import Calendar
@@ -51,6 +52,24 @@ Weekdays = Annotated[
 Days = tuple[int | Literal["last"], ...]
 
 
+class Escalation(BaseModel):
+    """Who else is told when an outage has lasted so long, unless someone has acknowledged it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    after: Length
+    notify: Annotated[tuple[Label, ...], Field(min_length=1, max_length=20), _LIST]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_both_keys(cls, value: object) -> object:
+        if isinstance(value, Mapping) and sorted(map(keyword, value)) == ["after", "notify"]:
+            keys = {keyword(key): given for key, given in value.items()}
+            if keys["after"] and keys["notify"]:
+                return keys
+        raise ValueError("Say how long after the deadline and whom to tell: {after: 12 hours, notify: [pager]}.")
+
+
 class Rule(BaseModel):
     """The keys that every mode has."""
 
@@ -62,6 +81,7 @@ class Rule(BaseModel):
     ignore_runs: Annotated[tuple[Annotated[str, _choice(RUN_TYPES)], ...], _LIST] = ()
     notify: Annotated[tuple[Label, ...], Field(max_length=20), _LIST] = (DEFAULT_CHANNEL,)
     remind_every: Length | None = None
+    escalate: Escalation | None = None
     owner: Label | None = None
     tags: Annotated[tuple[Label, ...], Field(max_length=50), _LIST] = ()
     description: Annotated[str, Field(max_length=2000, pattern=_NO_NUL)] | None = None
@@ -81,7 +101,7 @@ class Rule(BaseModel):
 
     def schedule_keys(self) -> dict[str, Any]:
         """The keys that bear on deadlines, as opposed to who is told and how."""
-        return self.model_dump(exclude={"notify", "remind_every", "owner", "tags", "description", "asset"})
+        return self.model_dump(exclude={"notify", "remind_every", "escalate", "owner", "tags", "description", "asset"})
 
 
 class _RuleWithHolidays(Rule):

@@ -16,7 +16,7 @@ from airflow_timeliness.rules.models import MODES, Rule
 
 MAX_RULE_CHARS = 32_000
 _MOST_PROBLEMS_SHOWN = 5
-_OFF_BY_DEFAULT = ("holidays", "earliest", "ignore_runs", "remind_every", "asset")
+_OFF_BY_DEFAULT = ("holidays", "earliest", "ignore_runs", "remind_every", "escalate", "asset")
 _EXAMPLES = {"time": '"06:00"', "weekdays": "[mon, thu]", "cron": '"0 6 * * 1-5"', "interval": "4 hours"}
 
 

@@ -16,6 +16,7 @@ SHARED = {
     "ignore_runs": ["backfill", "manual"],
     "notify": [],
     "remind_every": "90 minutes",
+    "escalate": {"after": "12 hours", "notify": ["pager", "a, b"]},
     "owner": 'Ann "A" <ann@example.com>',
     "tags": ["[x]", "a, b", "007"],
     "description": "\nFirst line\n\n</textarea> & more",

@@ -29,6 +29,7 @@ MODE_LABELS = {
 @dataclass(frozen=True)
 class Field:
     key: str
+    """With a dot, a key inside another."""
     label: str
     hint: str = ""
     example: str = ""
@@ -37,7 +38,7 @@ class Field:
 
     @property
     def modes(self) -> list[str]:
-        return [mode for mode, model in MODES.items() if self.key in model.model_fields]
+        return [mode for mode, model in MODES.items() if self.key.partition(".")[0] in model.model_fields]
 
 
 def _labelled(choices: tuple[str, ...]) -> dict[str, str]:
@@ -70,6 +71,8 @@ SECTIONS = {
         Field("tags", "Tags", "Separated by commas.", "finance, tier-1", "list"),
         Field("notify", "Channels", "Those of the monitor DAG. Write [] for none.", "default", "list"),
         Field("remind_every", "Remind every", "Repeats the message until someone acknowledges it.", "4 hours"),
+        Field("escalate.after", "Escalate after", "From the deadline, unless someone acknowledges it.", "12 hours"),
+        Field("escalate.notify", "Escalate to", "The channels that are told then.", "pager", "list"),
         Field(
             "description", "Description", "What it is, and what to do when it is late. Goes into alerts.", "", "text"
         ),
@@ -91,7 +94,8 @@ def values_of(rule: Rule) -> Values:
     keys = defaults | rule.as_mapping()
     values: Values = {"mode": rule.mode}
     for one in FIELDS:
-        value = keys.get(one.key, "")
+        outer, _, inner = one.key.partition(".")
+        value = keys.get(outer, {}).get(inner, "") if inner else keys.get(outer, "")
         values[one.key] = _list_text(value) if one.kind == "list" and value != "" else value
     return values
 
@@ -124,8 +128,9 @@ def keys_of(values: Values) -> dict[str, Any]:
         value = values[one.key]
         if values["mode"] not in one.modes or value == [] or (isinstance(value, str) and not value.strip()):
             continue
-        keys[one.key] = value
         if one.kind == "list" and value.lstrip().startswith("["):
             with suppress(ValueError):
-                keys[one.key] = safe_yaml.load(value, max_chars=MAX_RULE_CHARS)
+                value = safe_yaml.load(value, max_chars=MAX_RULE_CHARS)
+        outer, _, inner = one.key.partition(".")
+        keys[outer] = keys.get(outer, {}) | {inner: value} if inner else value
     return keys
