@@ -27,7 +27,9 @@ CALENDAR = {"holidays": ["DE-BY", "2026-12-24"], "earliest": "2 days before"}
 
 def test_every_mode_and_key_has_a_field():
     assert MODE_LABELS.keys() == MODES.keys()
-    assert {field.key for field in FIELDS} | {"mode"} == {key for model in MODES.values() for key in model.model_fields}
+    assert {field.key.partition(".")[0] for field in FIELDS} | {"mode"} == {
+        key for model in MODES.values() for key in model.model_fields
+    }
 
 
 @pytest.mark.parametrize(
