@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
-import calendar
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 
 import pendulum
 
 from airflow_timeliness.common.text import counted, quoted
 
 LONGEST_SPAN = timedelta(days=3660)
-_SPAN_PART = re.compile(r"(\d{1,9}(?:\.\d{1,6})?)\s*([a-z]+)(?:\s*,|\s+and\b)?\s*")
+_LONGEST_YEARS = 1000
+_MOST_CHARS = 200
 _SECONDS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1}
+_FINE_SECONDS = {**_SECONDS, "millisecond": Fraction(1, 1000), "microsecond": Fraction(1, 1_000_000)}
+_MONTHS = {"year": 12, "month": 1}
 _UNITS = {
     spelling: unit
     for unit, short in {
+        "year": "y yr yrs",
         "month": "mo",
         "week": "w wk wks",
         "day": "d",
         "hour": "h hr hrs",
         "minute": "m min mins",
         "second": "s sec secs",
+        "millisecond": "ms milli millis",
+        "microsecond": "us",
     }.items()
     for spelling in (unit, f"{unit}s", *short.split())
 }
+_TERM = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?([a-z]+)(?: ?,)?(?: and\b)? ?")
+# Nine digits at most, as pendulum wraps a larger number round without a word.
+_ISO_NUMBER = r"[0-9]{1,9}(?:[.,][0-9]{1,9})?"
+_ISO = re.compile(rf"P(?=.)((?:{_ISO_NUMBER}[YMWD])*)(?:T((?:{_ISO_NUMBER}[HMS])+))?")
+
+Amounts = list[tuple[Fraction, str]]
 
 
 @dataclass(frozen=True)
@@ -34,14 +46,14 @@ class Span:
 
     months: int = 0
     exact: timedelta = timedelta(0)
+    days: int = field(default=0, compare=False)
+    """How many whole days of ``exact`` were written as days or weeks: 1 for ``1 day``, and 0 for ``24 hours``."""
 
     def added_to(self, moment: datetime, zone: pendulum.Timezone, times: int = 1) -> datetime:
         if not self.months:
             return moment + self.exact * times
-        local = moment.astimezone(zone)
-        year, month = divmod(local.year * 12 + local.month - 1 + self.months * times, 12)
-        day = min(local.day, calendar.monthrange(year, month + 1)[1])
-        return zone.convert(local.replace(year=year, month=month + 1, day=day, tzinfo=None, fold=1)).astimezone(UTC)
+        wall = pendulum.instance(moment.astimezone(zone)).naive().add(months=self.months * times)
+        return zone.convert(datetime.combine(wall.date(), wall.time()).replace(fold=1)).astimezone(UTC)
 
     @property
     def longest(self) -> timedelta:
@@ -55,26 +67,71 @@ class Span:
         return next(counted(seconds // size, unit) for unit, size in _SECONDS.items() if seconds % size == 0)
 
 
-def span(value: object) -> Span:
+def read_duration(value: object) -> Span:
+    """Read ``10 minutes``, ``1h 30m``, ``0.5 seconds``, ``PT10M`` or a ``timedelta``, from zero to 1,000 years."""
     if isinstance(value, Span):
         return value
-    text = f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else str(value).strip()
-    if re.search(r"\dM\b", text):
-        raise ValueError(f"{quoted(value)} could be minutes or months. Spell the unit out.")
-    text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text.lower())
-    parts = _SPAN_PART.findall(text)
-    if not parts or _SPAN_PART.sub("", text) or any(unit not in _UNITS for _, unit in parts):
-        raise ValueError(
-            f'{quoted(value)} is not a length of time. Write a number and a unit, such as "4 hours": '
-            "minutes, hours, days, weeks or months."
-        )
-    months = sum(float(amount) for amount, unit in parts if _UNITS[unit] == "month")
-    seconds = sum(float(amount) * _SECONDS.get(_UNITS[unit], 0) for amount, unit in parts)
+    amounts = _amounts(value)
+    months = sum(amount * _MONTHS.get(unit, 0) for amount, unit in amounts)
+    seconds = sum(amount * _FINE_SECONDS.get(unit, 0) for amount, unit in amounts)
     if months and (seconds or months % 1):
         raise ValueError(f"{quoted(value)} is not a whole number of months. Use whole months, or days.")
-    if not 60 <= seconds + months * 30.5 * 86_400 <= LONGEST_SPAN.total_seconds():
+    if not (0 <= months <= 12 * _LONGEST_YEARS and 0 <= seconds <= _LONGEST_YEARS * 366 * _SECONDS["day"]):
+        raise ValueError(f"{quoted(value)} is out of range. It cannot be negative, or over {_LONGEST_YEARS:,} years.")
+    days = sum(amount * _SECONDS[unit] for amount, unit in amounts if unit in ("day", "week")) // _SECONDS["day"]
+    return Span(int(months), timedelta(microseconds=round(seconds * 1_000_000)), int(days))
+
+
+def _amounts(value: object) -> Amounts:
+    if isinstance(value, timedelta):
+        return _amounts_in(value, "second")
+    text = " ".join(str(value).split())
+    if len(text) <= _MOST_CHARS and (amounts := _iso_amounts(text) or _written_amounts(text)):
+        return amounts
+    raise ValueError(
+        f'{quoted(value)} is not a length of time. Write a number and a unit, such as "10 minutes" or "4 hours".'
+    )
+
+
+def _amounts_in(length: timedelta, unit: str) -> Amounts:
+    months = 0
+    if isinstance(length, pendulum.Duration):
+        # Its total counts a month as 30 days and a year as 365.
+        months = 12 * length.years + length.months
+        length = timedelta(seconds=length.total_seconds()) - timedelta(days=365 * length.years + 30 * length.months)
+    seconds = Fraction(length // timedelta.resolution, 1_000_000)
+    return [(Fraction(months), "month"), (seconds / _SECONDS[unit], unit)]
+
+
+def _iso_amounts(text: str) -> Amounts:
+    if not (match := _ISO.fullmatch(text.upper())):
+        return []
+    # The two halves are read apart, because pendulum makes PT24H a day.
+    halves = {"day": match[1] and f"P{match[1]}", "second": match[2] and f"PT{match[2]}"}
+    try:
+        lengths = {unit: pendulum.parse(half) for unit, half in halves.items() if half}
+    except (ValueError, OverflowError):
+        return []
+    return [a for unit, length in lengths.items() if isinstance(length, timedelta) for a in _amounts_in(length, unit)]
+
+
+def _written_amounts(text: str) -> Amounts:
+    plain = re.sub(r"(?<=[1-9]),(?=\d{3}\b)|(?<=\d0),(?=\d{3}\b)", "", text.lower())
+    terms = _TERM.findall(plain)
+    if _TERM.sub("", plain) or any(unit not in _UNITS for _, unit in terms):
+        return []
+    amounts = [(Fraction(number), _UNITS[unit]) for number, unit in terms]
+    if re.search(r"\d ?M(?![A-Za-z])", text) and not any(unit in ("hour", "second") for _, unit in amounts):
+        raise ValueError(f"{quoted(text)} could be minutes or months. Spell the unit out.")
+    return amounts
+
+
+def span(value: object) -> Span:
+    """A length of time in a rule: whole seconds, from a minute to ten years."""
+    length = read_duration(value)
+    if not timedelta(minutes=1) <= length.exact + length.months * timedelta(days=30.5) <= LONGEST_SPAN:
         raise ValueError(f"{quoted(value)} is out of range. Use at least 1 minute and at most 10 years.")
-    return Span(int(months), timedelta(seconds=round(seconds)))
+    return Span(length.months, timedelta(seconds=round(length.exact.total_seconds())), length.days)
 
 
 def duration_text(duration: timedelta) -> str:

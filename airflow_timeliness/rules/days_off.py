@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import lru_cache
+from typing import Self
 
 import holidays
 from holidays.registry import EntityLoader
@@ -26,6 +27,11 @@ class DaysOff:
 
     def as_list(self) -> list[str]:
         return [*self.calendars, *(day.isoformat() for day in sorted(self.dates))]
+
+    @classmethod
+    def from_list(cls, entries: list[str]) -> Self:
+        dates = frozenset(date.fromisoformat(entry) for entry in entries if entry[0].isdigit())
+        return cls(tuple(entry for entry in entries if not entry[0].isdigit()), dates)
 
 
 def days_off(value: object) -> DaysOff:

@@ -11,12 +11,13 @@ from typing import Annotated, Any, Literal, Self
 import pendulum
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
 
-from airflow_timeliness.common.durations import Span, span
+from airflow_timeliness.common.durations import Span, read_duration, span
 from airflow_timeliness.common.text import counted, items, keyword, listed, one_of, ordinal
 from airflow_timeliness.common.times import WEEKDAYS, clock_text, time_of_day, weekdays, zone_name
 from airflow_timeliness.rules import calendars
 from airflow_timeliness.rules.calendars import Calendar
 from airflow_timeliness.rules.days_off import DaysOff, days_off
+from airflow_timeliness.rules.stored import Restore
 from airflow_timeliness.rules.values import days_of_month, earliest
 
 DEFAULT_CHANNEL = "default"
@@ -37,17 +38,24 @@ def _earliest_text(value: dt.time | Span) -> str:
     return clock_text(value) if isinstance(value, dt.time) else f"{value} before"
 
 
+def _stored_earliest(text: str) -> dt.time | Span:
+    return read_duration(text.removesuffix(" before")) if text.endswith(" before") else dt.time.fromisoformat(text)
+
+
 _NO_NUL = r"^[^\x00]*$"
 _LIST = BeforeValidator(items)
 Label = Annotated[str, Field(min_length=1, max_length=200, pattern=_NO_NUL), BeforeValidator(_one_line)]
-TimeOfDay = Annotated[dt.time, PlainValidator(time_of_day), PlainSerializer(clock_text)]
-Length = Annotated[Span, PlainValidator(span), PlainSerializer(str)]
-Holidays = Annotated[DaysOff, PlainValidator(days_off), PlainSerializer(DaysOff.as_list)]
-Earliest = Annotated[dt.time | Span, PlainValidator(earliest), PlainSerializer(_earliest_text)]
+TimeOfDay = Annotated[dt.time, PlainValidator(time_of_day), PlainSerializer(clock_text), Restore(dt.time.fromisoformat)]
+Length = Annotated[Span, PlainValidator(span), PlainSerializer(str), Restore(read_duration)]
+Holidays = Annotated[DaysOff, PlainValidator(days_off), PlainSerializer(DaysOff.as_list), Restore(DaysOff.from_list)]
+Earliest = Annotated[
+    dt.time | Span, PlainValidator(earliest), PlainSerializer(_earliest_text), Restore(_stored_earliest)
+]
 Weekdays = Annotated[
     tuple[int, ...],
     PlainValidator(weekdays),
     PlainSerializer(lambda days: [WEEKDAYS[day][:3].lower() for day in days]),
+    Restore(weekdays),
 ]
 Days = tuple[int | Literal["last"], ...]
 

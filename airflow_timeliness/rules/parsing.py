@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -13,6 +14,7 @@ from pydantic_core import ErrorDetails
 from airflow_timeliness.common import safe_yaml
 from airflow_timeliness.common.text import did_you_mean, keyword, one_of, quoted
 from airflow_timeliness.rules.models import MODES, Rule
+from airflow_timeliness.rules.stored import restored
 
 MAX_RULE_CHARS = 32_000
 _MOST_PROBLEMS_SHOWN = 5
@@ -36,10 +38,20 @@ def parse_rule(rule: Rule | Mapping[str, Any] | str) -> Rule:
     return _from_text(rule) if isinstance(rule, str) else _from_mapping(rule)
 
 
+@lru_cache(maxsize=16_384)
+def stored_rule(body: str) -> Rule:
+    """Read the JSON of an ``as_mapping`` that we stored, with none of the limits and checks of input."""
+    try:
+        keys = json.loads(body)
+        return restored(MODES[keys["mode"]], keys)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise RuleError({"": f"The stored rule is damaged: {error!r}."}) from None
+
+
 def schedule_only(rule: Rule) -> Rule:
     """The rule as it is tried on a history: enabled, and without the keys that say who is told."""
     keys = rule.schedule_keys().keys() - {"enabled"}
-    return parse_rule({key: value for key, value in rule.as_mapping().items() if key in keys})
+    return restored(type(rule), {key: value for key, value in rule.as_mapping().items() if key in keys})
 
 
 @lru_cache(maxsize=16_384)

@@ -1,9 +1,10 @@
 import json
+from datetime import date, timedelta
 
 import pytest
 import yaml
 
-from airflow_timeliness.rules.parsing import MAX_RULE_CHARS, RuleError, parse_rule
+from airflow_timeliness.rules.parsing import MAX_RULE_CHARS, RuleError, parse_rule, stored_rule
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,21 @@ def test_rules_as_people_type_them(typed, meant):
     rule = parse_rule(typed)
     assert meant.items() <= rule.as_mapping().items()
     assert parse_rule(rule.as_mapping()) == rule
+    assert stored_rule(json.dumps(rule.as_mapping())) == rule
+
+
+def test_a_stored_rule_is_read_past_every_limit_of_input():
+    dates = [str(date(2026, 1, 1) + timedelta(days=3 * n)) for n in range(3000)]
+    keys = {"mode": "daily", "time": "06:00", "holidays": dates, "owner": "x" * 300, "remind_every": "30 seconds"}
+    with pytest.raises(RuleError):
+        parse_rule(keys)
+    assert stored_rule(json.dumps(keys)).as_mapping() == keys
+
+
+@pytest.mark.parametrize("body", ["", "[]", '{"mode": "hourly"}', '{"mode": "daily"}', '{"mode": "daily", "time": 6}'])
+def test_a_damaged_stored_rule_says_so(body):
+    with pytest.raises(RuleError, match="damaged"):
+        stored_rule(body)
 
 
 @pytest.mark.parametrize(
