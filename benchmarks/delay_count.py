@@ -111,7 +111,7 @@ def fill(conn_id, rows, column, primary_key=False):
 
 def run_ours(conn_id, rows, order_by, field_format, stream=False):
     from airflow_timeliness.delay.run import run_check
-    from airflow_timeliness.delay.spec import Spec
+    from airflow_timeliness.delay.spec.document import Spec
 
     rule = {
         "assertion": f"delay_count(event_time, order_by={order_by or 'event_time'})",

@@ -15,7 +15,7 @@ import yaml
 from airflow.cli.cli_parser import get_parser
 
 from airflow_timeliness import replay
-from airflow_timeliness.delay.files import validate_file
+from airflow_timeliness.delay.spec.files import validate_file
 from airflow_timeliness.ledger.transfer.importing import import_file
 from airflow_timeliness.rules.models import MEMORIES, MODES, RUN_TYPES, SENSITIVITIES
 

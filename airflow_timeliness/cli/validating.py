@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from airflow_timeliness.cli.terminal import command, show
 from airflow_timeliness.common.text import counted
-from airflow_timeliness.delay.files import validate_file
+from airflow_timeliness.delay.spec.files import validate_file
 from airflow_timeliness.ledger.db.transactions import airflow_ledger
 from airflow_timeliness.ledger.sources.validation import validate_rules
 

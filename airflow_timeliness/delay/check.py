@@ -8,10 +8,10 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from airflow_timeliness.delay.conditions import Status, Thresholds
-from airflow_timeliness.delay.errors import CheckError
-from airflow_timeliness.delay.formats import ISO, TimeFormat
-from airflow_timeliness.delay.interval import MICROSECOND, SECOND, describe_interval
+from airflow_timeliness.delay.formats.readers import ISO, TimeFormat
+from airflow_timeliness.delay.interval import MICROS_PER_SECOND, MICROSECOND, describe_interval
+from airflow_timeliness.delay.spec.thresholds import Thresholds, Verdict
+from airflow_timeliness.sql.errors import CheckError
 
 LARGEST_GAPS = 10
 _LONGEST_VALUE = 200
@@ -74,7 +74,7 @@ class Gap:
             "partition": self.partition,
             "previous_time": self.previous_time,
             "time": self.time,
-            "seconds": self.micros / SECOND,
+            "seconds": self.micros / MICROS_PER_SECOND,
             "length": self.length,
         }
 
@@ -83,7 +83,7 @@ class Gap:
 class Result:
     check: Check
     totals: Totals
-    status: Status
+    status: Verdict
     reason: str
     largest_gaps: list[Gap]
     method: str

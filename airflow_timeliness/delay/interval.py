@@ -6,23 +6,24 @@ import re
 from datetime import timedelta
 from fractions import Fraction
 
-from airflow_timeliness.delay.errors import CheckError, brief
+from airflow_timeliness.common.text import quoted
+from airflow_timeliness.sql.errors import CheckError
 
 MICROSECOND = timedelta(microseconds=1)
-SECOND = 1_000_000
-DAY = 86_400 * SECOND
-_LONGEST = 1000 * 366 * DAY
+MICROS_PER_SECOND = 1_000_000
+MICROS_PER_DAY = 86_400 * MICROS_PER_SECOND
+_LONGEST = 1000 * 366 * MICROS_PER_DAY
 
 _UNITS = {
     name: micros
     for names, micros in {
         "us microsecond microseconds": 1,
         "ms milli millis millisecond milliseconds": 1000,
-        "s sec secs second seconds": SECOND,
-        "m min mins minute minutes": 60 * SECOND,
-        "h hr hrs hour hours": 3600 * SECOND,
-        "d day days": DAY,
-        "w week weeks": 7 * DAY,
+        "s sec secs second seconds": MICROS_PER_SECOND,
+        "m min mins minute minutes": 60 * MICROS_PER_SECOND,
+        "h hr hrs hour hours": 3600 * MICROS_PER_SECOND,
+        "d day days": MICROS_PER_DAY,
+        "w week weeks": 7 * MICROS_PER_DAY,
     }.items()
     for name in names.split()
 }
@@ -42,12 +43,12 @@ def parse_interval(value: object) -> timedelta:
         terms = re.findall(_TERM, text) if re.fullmatch(rf"(?:{_TERM},? ?)+", text) else []
         if not terms or any(unit not in _UNITS for _, unit in terms):
             raise CheckError(
-                f"{brief(value)} is not a fixed length of time; give a number and a unit from milliseconds to weeks, "
+                f"{quoted(value)} is not a fixed length of time; give a number and a unit from milliseconds to weeks, "
                 "such as '10 minutes'"
             )
         micros = sum((Fraction(number) * _UNITS[unit] for number, unit in terms), Fraction())
     if not 1 <= micros <= _LONGEST:
-        raise CheckError(f"{brief(value)} must be more than zero and at most 1,000 years")
+        raise CheckError(f"{quoted(value)} must be more than zero and at most 1,000 years")
     return int(micros) * MICROSECOND
 
 

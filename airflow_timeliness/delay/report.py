@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tabulate import tabulate
 
+from airflow_timeliness.common.text import counted
 from airflow_timeliness.delay.check import Plain, Result
 from airflow_timeliness.delay.interval import describe_interval
 
@@ -12,8 +13,8 @@ def headline(result: Result) -> str:
     check, totals = result.check, result.totals
     untimed = f", {totals.null_times:,} without a time" if totals.null_times else ""
     return (
-        f"{check.name}: {_counted(totals.count, 'gap')} over {describe_interval(check.max_interval)} "
-        f"in {_counted(totals.rows, 'row')} of {check.table}{untimed} ({result.reason})"
+        f"{check.name}: {counted(totals.count, 'gap')} over {describe_interval(check.max_interval)} "
+        f"in {counted(totals.rows, 'row')} of {check.table}{untimed} ({result.reason})"
     )
 
 
@@ -34,10 +35,6 @@ def report(result: Result) -> str:
     if result.status != "pass":
         sections.append("The SQL that ran:\n" + "\n\n".join(f"{sql};" for sql in result.sql))
     return "\n\n".join(sections)
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _cell(value: Plain) -> str:

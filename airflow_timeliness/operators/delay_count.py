@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from airflow.providers.common.sql.operators.sql import BaseSQLOperator
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_timeliness.operators.links import SourceLink
+from airflow_timeliness.operators.sql_base import SqlOperator
 
 # The counting code is imported where it runs, so that parsing a DAG file does not pay for it.
 if TYPE_CHECKING:
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from airflow_timeliness.delay.check import Check
 
 
-class _DelayOperator(BaseSQLOperator):
+class _DelayOperator(SqlOperator):
     """Runs every check and publishes every result, and only then fails."""
 
-    template_fields: Sequence[str] = ("table", "filter", "source", *BaseSQLOperator.template_fields)
+    template_fields: Sequence[str] = ("table", "filter", "source", *SqlOperator.template_fields)
     template_fields_renderers = {"filter": "sql"}  # noqa: RUF012
     operator_extra_links = (SourceLink(),)
     ui_color = "#e4f0e8"
@@ -55,9 +55,9 @@ class _DelayOperator(BaseSQLOperator):
 
     def execute(self, context: Context) -> Any:
         from airflow_timeliness.delay.check import unfinished
-        from airflow_timeliness.delay.errors import CheckError
         from airflow_timeliness.delay.report import headline, report
         from airflow_timeliness.delay.run import run_check
+        from airflow_timeliness.sql.errors import CheckError
 
         try:
             checks = [self._for_this_run(check, context) for check in self._checks(context)]
@@ -96,8 +96,8 @@ class _DelayOperator(BaseSQLOperator):
         return self._xcom(results)
 
     def _for_this_run(self, check: Check, context: Context) -> Check:
-        from airflow_timeliness.delay.errors import CheckError
-        from airflow_timeliness.delay.macros import expand_dates
+        from airflow_timeliness.delay.spec.placeholders import expand_dates
+        from airflow_timeliness.sql.errors import CheckError
 
         if not (conn_id := self.conn_id or check.conn_id):
             raise CheckError(f"{check.name}: there is no connection; give conn_id, or dataSource.name in a Spec")
@@ -115,7 +115,7 @@ class _DelayOperator(BaseSQLOperator):
     def _hook_for(self, check: Check) -> DbApiHook:
         # An operator keeps its first hook and that connection's extras, and a Spec may name several connections.
         twin = copy.copy(self)
-        twin.conn_id, twin.hook_params = check.conn_id, dict(self.hook_params)
+        twin.conn_id = check.conn_id
         return twin.get_db_hook()
 
     def _deliver(self, results: list[dict[str, Any]], context: Context) -> None:
@@ -185,7 +185,7 @@ class DelayCountOperator(_DelayOperator):
         self.name = name
 
     def _checks(self, context: Context) -> list[Check]:
-        from airflow_timeliness.delay.spec import check_from_keywords
+        from airflow_timeliness.delay.spec.document import check_from_keywords
 
         return [check_from_keywords(self)]
 
@@ -224,9 +224,9 @@ class DelaySpecOperator(_DelayOperator):
     def _checks(self, context: Context) -> list[Check]:
         from jinja2 import TemplateError
 
-        from airflow_timeliness.delay.errors import CheckError
-        from airflow_timeliness.delay.files import find_file, names_a_file, read_file
-        from airflow_timeliness.delay.spec import Spec
+        from airflow_timeliness.delay.spec.document import Spec
+        from airflow_timeliness.delay.spec.files import find_file, names_a_file, read_file
+        from airflow_timeliness.sql.errors import CheckError
 
         def render(text: str) -> str:
             environment = self.dag.get_template_env(force_sandboxed=True)

@@ -72,9 +72,9 @@ class ProfileTableOperator(BaseSQLOperator):
         return rows
 
     def _profile(self) -> tuple[int, object]:
-        from airflow_timeliness.delay.errors import CheckError
-        from airflow_timeliness.delay.names import Table
-        from airflow_timeliness.delay.session import Session
+        from airflow_timeliness.sql.errors import CheckError
+        from airflow_timeliness.sql.session import Session
+        from airflow_timeliness.sql.table import Table
 
         with closing(Session(self.get_db_hook())) as session:
             try:

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from airflow_timeliness.delay.errors import CheckError
 from airflow_timeliness.delay.run import run_check
-from airflow_timeliness.delay.spec import check_from_keywords
+from airflow_timeliness.delay.spec.document import check_from_keywords
+from airflow_timeliness.sql.errors import CheckError
 
 START = datetime.fromisoformat("2026-01-01 10:00:00")
 

@@ -8,11 +8,11 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from airflow_timeliness.delay import session
 from airflow_timeliness.delay.dialects import base
-from airflow_timeliness.delay.errors import CheckError
-from airflow_timeliness.delay.formats import parse_format
+from airflow_timeliness.delay.formats.readers import parse_format
 from airflow_timeliness.delay.run import run_check
+from airflow_timeliness.sql import session
+from airflow_timeliness.sql.errors import CheckError
 from tests.delay.counting import keyword_check
 from tests.delay.engines import SESSION_ZONE, PlainHook
 

@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from airflow_timeliness.delay import session
 from airflow_timeliness.delay.dialects import base
-from airflow_timeliness.delay.errors import CheckError
-from airflow_timeliness.delay.names import Quoting
 from airflow_timeliness.delay.report import report
 from airflow_timeliness.delay.run import run_check
-from airflow_timeliness.delay.session import Session
+from airflow_timeliness.sql import session
+from airflow_timeliness.sql.errors import CheckError
+from airflow_timeliness.sql.quoting import Quoting
+from airflow_timeliness.sql.session import Session
 from tests.delay.counting import at, count, keyword_check, refusal
 from tests.delay.engines import PlainHook
 
@@ -276,7 +276,7 @@ def test_an_engine_without_window_functions_streams(on_sqlite):
     ("conn_type", "quoted"),
     [
         ("mssql", ["[a.b]", '[c"d]']),
-        ("gcpbigquery", ["`a.b`", '`c"d`']),
+        ("databricks", ["`a.b`", '`c"d`']),
         ("snowflake", ['"a.b"', '"c""d"']),
         ("odbc", ['"a.b"', '"c""d"']),
     ],
@@ -287,6 +287,13 @@ def test_names_are_quoted_for_engines_that_stream(conn_type, quoted):
     assert Quoting(hook).table_parts('"a.b".`c"d`') == quoted
     with pytest.raises(CheckError, match="not a table name"):
         Quoting(hook).table_parts("a..b")
+
+
+@pytest.mark.parametrize("name", ["`my-proj.ds.events`", "my-proj.ds.events", "`my-proj`.ds.`events`"])
+def test_bigquery_takes_a_path_in_one_pair_of_quotes(name):
+    hook = PlainHook(None)
+    hook.conn_type = "gcpbigquery"
+    assert Quoting(hook).table_parts(name) == ["`my-proj`", "`ds`", "`events`"]
 
 
 def test_a_value_from_the_table_cannot_forge_a_log_line(on_sqlite):

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from airflow_timeliness.delay.run import run_check
-from airflow_timeliness.delay.spec import Spec
+from airflow_timeliness.delay.spec.document import Spec
 from tests.delay.counting import at, count, refusal
 from tests.delay.samples import ASSERTION_FORM, SAMPLE_COLUMNS, SAMPLE_ROWS, TEMPLATE_FORM
 
@@ -249,7 +249,7 @@ def test_names_in_another_letter_case_are_found(database):
 @pytest.mark.parametrize("keyword", ["time_field", "order_by", "partition_by"])
 def test_an_unknown_column_is_an_error_even_with_no_rows(database, keyword):
     table = database.table({"t": "local", "device": "text"}, [])
-    assert "has no column 'devise'; did you mean 'device'?" in refusal(database, table, **{keyword: "devise"})
+    assert "has no column 'devise'. Did you mean 'device'?" in refusal(database, table, **{keyword: "devise"})
 
 
 def test_partitions_have_their_own_neighbours(database):

@@ -6,11 +6,11 @@ from decimal import Decimal
 import pendulum
 import pytest
 
-from airflow_timeliness.delay.conditions import Condition, Thresholds
-from airflow_timeliness.delay.errors import CheckError
-from airflow_timeliness.delay.formats import EPOCH, parse_format
+from airflow_timeliness.delay.formats.readers import EPOCH, parse_format
 from airflow_timeliness.delay.interval import parse_interval
-from airflow_timeliness.delay.macros import expand_dates
+from airflow_timeliness.delay.spec.placeholders import expand_dates
+from airflow_timeliness.delay.spec.thresholds import Threshold, Thresholds
+from airflow_timeliness.sql.errors import CheckError
 
 
 @pytest.mark.parametrize(
@@ -46,13 +46,13 @@ def test_what_is_no_fixed_positive_length_is_refused(written):
     ],
 )
 def test_conditions_on_the_count_or_its_share_of_a_thousand_rows(condition, counts):
-    assert [count for count in range(5) if Condition.parse(condition).holds(count, 1000)] == counts
+    assert [count for count in range(5) if Threshold.parse(condition).holds(count, 1000)] == counts
 
 
 @pytest.mark.parametrize("condition", ["0", "when", "when > 1,000", "when between 5 and 1", "when between 1 and 5%"])
 def test_unclear_conditions_are_refused(condition):
     with pytest.raises(CheckError):
-        Condition.parse(condition)
+        Threshold.parse(condition)
 
 
 @pytest.mark.parametrize(
@@ -67,12 +67,12 @@ def test_unclear_conditions_are_refused(condition):
     ],
 )
 def test_fail_is_tested_first_then_warn_then_pass(conditions, statuses):
-    thresholds = Thresholds(**{key: tuple(map(Condition.parse, texts)) for key, texts in conditions.items()})
+    thresholds = Thresholds(**{key: tuple(map(Threshold.parse, texts)) for key, texts in conditions.items()})
     assert [thresholds.judge(count, 10)[0] for count in range(4)] == statuses.split()
 
 
 def test_a_share_of_no_rows_is_zero():
-    assert Condition.parse("when = 0%").holds(0, 0)
+    assert Threshold.parse("when = 0%").holds(0, 0)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 import yaml
 
-from airflow_timeliness.delay.errors import CheckError
-from airflow_timeliness.delay.files import validate_file
-from airflow_timeliness.delay.spec import MAX_CHARS, TEMPLATE_ID, Spec
+from airflow_timeliness.delay.spec.document import MAX_CHARS, TEMPLATE_ID, Spec
+from airflow_timeliness.delay.spec.files import validate_file
+from airflow_timeliness.sql.errors import CheckError
 from tests.delay.counting import keyword_check
 from tests.delay.samples import ASSERTION_FORM, TEMPLATE_FORM
 
@@ -86,8 +86,8 @@ def test_the_table_comes_from_the_operator_or_the_datasets():
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        (RULE | {"filtre": "x"}, "unknown key 'filtre'; did you mean 'filter'?"),
-        (RULE | {"delay": {"maxIntervall": "1h"}}, "delay: unknown key 'maxIntervall'; did you mean 'maxInterval'?"),
+        (RULE | {"filtre": "x"}, "unknown key 'filtre'. Did you mean 'filter'?"),
+        (RULE | {"delay": {"maxIntervall": "1h"}}, "delay: unknown key 'maxIntervall'. Did you mean 'maxInterval'?"),
         (RULE | {"delay": {}}, "delay.maxInterval: is missing"),
         (RULE | {"delay": "10 minutes"}, "delay: expected keys such as maxInterval"),
         (RULE | {"delay": {"maxInterval": 10}}, "delay.maxInterval: 10 is not a fixed length of time"),
@@ -98,7 +98,7 @@ def test_the_table_comes_from_the_operator_or_the_datasets():
         (RULE | {"assertion": "row_count > 0", "query": "x"}, "assertion: the metric 'row_count' is not supported"),
         (RULE | {"assertion": "delay_count"}, "assertion: 'delay_count' is not like"),
         (RULE | {"assertion": "delay_count(a, b)"}, "assertion: needs exactly one time column, not 2"),
-        (RULE | {"assertion": "delay_count(t, order=id)"}, "assertion: unknown argument 'order'; did you mean"),
+        (RULE | {"assertion": "delay_count(t, order=id)"}, "assertion: unknown argument 'order'. Use order_by"),
         (RULE | {"assertion": "delay_count(t) = 0", "pass": "= 1"}, "has a condition in both assertion and pass"),
         (RULE | {"fields": ["t"]}, "fields belongs to the templateId form"),
         (RULE | TEMPLATE_RULE, "has both templateId and assertion"),
@@ -118,7 +118,7 @@ def test_an_error_names_the_rule_and_the_key(rule, message):
         ("", "nothing would be checked"),
         ("rules: []", "nothing would be checked"),
         ("checks/events", "neither rules nor the name of"),
-        ("rule: []", "did you mean 'rules'"),
+        ("rule: []", "Did you mean 'rules'"),
         ({"datasets": [{"type": "View", "tables": "x"}], "rules": [RULE]}, "dataset 1: type: 'View'"),
         ({"datasets": [{"tables": []}], "rules": [RULE]}, "dataset 1: tables: is empty"),
         ({"datasets": [{"tables": ["x"] * 40}], "rules": [RULE] * 40}, "1,600 checks are too many"),

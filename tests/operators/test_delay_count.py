@@ -119,7 +119,7 @@ def test_every_rule_runs_and_is_delivered_before_the_task_fails(run, local_world
 
     assert (task.state, task.tries) == ("failed", 1)
     assert [(r["status"], r["count"]) for r in task.result] == [("fail", 1), ("fail", None), ("warn", 1), ("pass", 0)]
-    assert "did you mean 'event_time'" in task.result[1]["error"]
+    assert "Did you mean 'event_time'" in task.result[1]["error"]
     [delivery] = local_world.history("events")
     assert (delivery.rows, delivery.task_id, delivery.checks) == (3, "gaps", task.result)
 

@@ -8,7 +8,7 @@ from airflow_timeliness.delay.dialects.mysql import MySQL
 from airflow_timeliness.delay.dialects.postgres import Postgres
 from airflow_timeliness.delay.dialects.spark import Spark
 from airflow_timeliness.delay.dialects.sqlite import SQLite
-from airflow_timeliness.delay.session import Session
+from airflow_timeliness.sql.session import Session
 
 # By the hook's type and not its `dialect_name`, since type codes are the driver's: ODBC to PostgreSQL streams.
 _BY_CONN_TYPE: dict[str, type[Dialect]] = {

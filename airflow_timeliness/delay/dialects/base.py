@@ -9,10 +9,10 @@ from datetime import date, datetime
 from enum import Enum, auto
 from typing import Any, ClassVar
 
-from airflow_timeliness.delay.formats import Epoch, Number
-from airflow_timeliness.delay.layout import Layout
-from airflow_timeliness.delay.names import Column, Table
-from airflow_timeliness.delay.session import Session
+from airflow_timeliness.delay.formats.layout import Layout
+from airflow_timeliness.delay.formats.readers import Epoch, Number
+from airflow_timeliness.sql.session import Session
+from airflow_timeliness.sql.table import Column, Table
 
 SAMPLE_ROWS = 1000
 

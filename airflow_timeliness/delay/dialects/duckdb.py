@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from airflow_timeliness.delay.dialects.base import Dialect, Kind, Reading
-from airflow_timeliness.delay.interval import SECOND
-from airflow_timeliness.delay.layout import Layout
+from airflow_timeliness.delay.formats.layout import Layout
+from airflow_timeliness.delay.interval import MICROS_PER_SECOND
 
 _STRFTIME = {
     ("year", 4): "%Y",
@@ -65,7 +65,7 @@ class DuckDB(Dialect):
         first, shift = {"wall": wall, "parsed": parsed}, ""
         if layout.offset:
             shifts = " ".join(
-                f"WHEN '{o}' THEN {minutes * 60 * SECOND}" for o, minutes in layout.likely_offsets.items()
+                f"WHEN '{o}' THEN {minutes * 60 * MICROS_PER_SECOND}" for o, minutes in layout.likely_offsets.items()
             )
             first["shift"], shift = f"CASE {layout.offset_text(text)} {shifts} END", " - shift"
         # DuckDB also writes back a fraction, "infinity", the year 0 and years of five digits.

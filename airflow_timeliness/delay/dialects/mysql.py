@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from airflow_timeliness.delay.dialects.base import Dialect, Engine, Kind
-from airflow_timeliness.delay.names import Column, Table
-from airflow_timeliness.delay.session import Session
+from airflow_timeliness.sql.session import Session
+from airflow_timeliness.sql.table import Column, Table
 
 
 class MySQL(Dialect):

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from airflow_timeliness.delay.dialects.base import Dialect, Kind, Reading
+from airflow_timeliness.delay.formats.layout import Layout, cut
 from airflow_timeliness.delay.interval import MICROSECOND, describe_interval
-from airflow_timeliness.delay.layout import Layout, cut
-from airflow_timeliness.delay.names import Column, Table
-from airflow_timeliness.delay.session import Session
+from airflow_timeliness.sql.session import Session
+from airflow_timeliness.sql.table import Column, Table
 
 
 class Postgres(Dialect):

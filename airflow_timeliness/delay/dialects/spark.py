@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from airflow_timeliness.delay.dialects.base import Dialect, Kind
-from airflow_timeliness.delay.interval import DAY
-from airflow_timeliness.delay.names import Column, Table
-from airflow_timeliness.delay.session import Session
+from airflow_timeliness.delay.interval import MICROS_PER_DAY
+from airflow_timeliness.sql.session import Session
+from airflow_timeliness.sql.table import Column, Table
 
 
 class Spark(Dialect):
@@ -46,7 +46,7 @@ class Spark(Dialect):
         if kind is Kind.INSTANT:
             return f"unix_micros({time})"
         if kind is Kind.DATE:
-            return f"unix_date({time}) * {DAY}"
+            return f"unix_date({time}) * {MICROS_PER_DAY}"
         # Not timestampdiff, which places both times in the session's zone, where some do not exist.
         return self.integer(f"CAST({time} - TIMESTAMP_NTZ '1970-01-01 00:00:00' AS DECIMAL(24, 6)) * 1000000")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from airflow_timeliness.delay.dialects.base import Dialect, Kind
-from airflow_timeliness.delay.formats import Epoch
-from airflow_timeliness.delay.session import Session
+from airflow_timeliness.delay.formats.readers import Epoch
+from airflow_timeliness.sql.session import Session
 
 
 class SQLite(Dialect):

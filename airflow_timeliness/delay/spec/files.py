@@ -11,10 +11,10 @@ from typing import Any
 
 from jinja2 import Environment, TemplateSyntaxError
 
-from airflow_timeliness.delay.errors import CheckError
-from airflow_timeliness.delay.macros import expand_dates
-from airflow_timeliness.delay.names import bracketed
-from airflow_timeliness.delay.spec import MAX_CHARS, Spec, parse_text
+from airflow_timeliness.delay.spec.document import MAX_CHARS, Spec, parse_text
+from airflow_timeliness.delay.spec.placeholders import expand_dates
+from airflow_timeliness.sql.errors import CheckError
+from airflow_timeliness.sql.quoting import bracketed
 
 _TEMPLATED = "<templated>"
 # A value that only a run can fill in is taken on trust: one that is known to be good stands in for it.

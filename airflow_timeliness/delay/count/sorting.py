@@ -9,7 +9,7 @@ from contextlib import closing
 from itertools import chain, islice
 from operator import itemgetter
 
-from airflow_timeliness.delay.session import Row
+from airflow_timeliness.sql.session import Row
 
 TimedRow = tuple[int, Row]
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from airflow_timeliness.delay.formats import Iso, Pattern, TimeFormat, offset_minutes
-from airflow_timeliness.delay.patterns import Piece, split_pattern
+from airflow_timeliness.delay.formats.patterns import Piece, split_pattern
+from airflow_timeliness.delay.formats.readers import DatePattern, Iso, TimeFormat, offset_minutes
 
 # The fields of ISO 8601: what comes before each, and its value where a pattern lacks it.
 _ISO_FIELDS = [
@@ -39,7 +39,7 @@ class Layout:
     def shared_by(cls, texts: Sequence[str], time_format: TimeFormat) -> Layout | None:
         """The one layout in which all of a sample is written, if there is one."""
         layout = None
-        if isinstance(time_format, Pattern):
+        if isinstance(time_format, DatePattern):
             layout = cls.of(time_format.pieces)
         elif isinstance(time_format, Iso) and texts and (first := _ISO_TEXT.fullmatch(texts[0])):
             separator, fraction, offset = first.groups()

@@ -8,7 +8,8 @@ from fractions import Fraction
 
 from dateutil.relativedelta import relativedelta
 
-from airflow_timeliness.delay.errors import CheckError, brief
+from airflow_timeliness.common.text import quoted
+from airflow_timeliness.sql.errors import CheckError
 
 _FIELDS = {
     "yyyy": "%Y",
@@ -40,7 +41,7 @@ def expand_dates(sql: str, scheduled: datetime) -> str:
 
     def expand(placeholder: re.Match[str]) -> str:
         if _JAVA_TIME.search(placeholder[0]):
-            raise CheckError(f"{brief(placeholder[0])} needs hh24 for the hour and mi for the minute")
+            raise CheckError(f"{quoted(placeholder[0])} needs hh24 for the hour and mi for the minute")
         try:
             if placeholder[1]:
                 return _from_run_time(_compact(placeholder[1]), scheduled)
@@ -55,7 +56,7 @@ def expand_dates(sql: str, scheduled: datetime) -> str:
 
 
 def _unknown(text: str) -> CheckError:
-    return CheckError(f"{brief(text)} is not a date placeholder such as $[yyyymmdd-1], $[hh24-1/24] or ${{yyyymmdd}}")
+    return CheckError(f"{quoted(text)} is not a date placeholder such as $[yyyymmdd-1], $[hh24-1/24] or ${{yyyymmdd}}")
 
 
 def _compact(body: str) -> str:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from airflow_timeliness.delay.errors import CheckError, brief
+from airflow_timeliness.common.text import quoted
+from airflow_timeliness.sql.errors import CheckError
 
-Status = Literal["pass", "warn", "fail"]
+Verdict = Literal["pass", "warn", "fail"]
 
 _COMPARISONS: dict[str, Callable[[Fraction, Fraction], bool]] = {
     "=": operator.eq,
@@ -40,28 +41,30 @@ class _Bound:
 
 
 @dataclass(frozen=True)
-class Condition:
+class Threshold:
     text: str
     bounds: tuple[_Bound, ...]
     negated: bool = False
 
     @classmethod
-    def parse(cls, value: object) -> Condition:
+    def parse(cls, value: object) -> Threshold:
         text = " ".join(str(value).lower().split())
         if match := _COMPARISON.fullmatch(text):
             return cls(text, (_Bound(match[1], Fraction(match[2]), bool(match[3])),))
         if match := _RANGE.fullmatch(text):
             negated, opening, low, low_percent, high, high_percent, closing = match.groups()
             if low_percent != high_percent and Fraction(low) != 0:
-                raise CheckError(f"{brief(value)} mixes a count and a share; put % on both ends or on neither")
+                raise CheckError(f"{quoted(value)} mixes a count and a share; put % on both ends or on neither")
             if Fraction(low) > Fraction(high):
-                raise CheckError(f"{brief(value)} is an empty range; put the lower end first")
+                raise CheckError(f"{quoted(value)} is an empty range; put the lower end first")
             bounds = (
                 _Bound(">" if opening == "(" else ">=", Fraction(low), bool(low_percent)),
                 _Bound("<" if closing == ")" else "<=", Fraction(high), bool(high_percent)),
             )
             return cls(text, bounds, bool(negated))
-        raise CheckError(f"{brief(value)} is not a condition such as 'when = 0', 'when > 1%' or 'when between 1 and 5'")
+        raise CheckError(
+            f"{quoted(value)} is not a condition like 'when = 0', 'when > 1%' or 'when between 1 and 5'"
+        )
 
     def holds(self, count: int, rows: int) -> bool:
         return all(bound.holds(count, rows) for bound in self.bounds) != self.negated
@@ -69,14 +72,14 @@ class Condition:
 
 @dataclass(frozen=True)
 class Thresholds:
-    passes: tuple[Condition, ...] = ()
-    warns: tuple[Condition, ...] = ()
-    fails: tuple[Condition, ...] = ()
+    passes: tuple[Threshold, ...] = ()
+    warns: tuple[Threshold, ...] = ()
+    fails: tuple[Threshold, ...] = ()
 
-    def judge(self, count: int, rows: int) -> tuple[Status, str]:
+    def judge(self, count: int, rows: int) -> tuple[Verdict, str]:
         """The status of a count, and the reason for it."""
-        passes = self.passes if self.passes or self.warns or self.fails else (Condition.parse("when = 0"),)
-        ranked: dict[Status, tuple[Condition, ...]] = {"fail": self.fails, "warn": self.warns, "pass": passes}
+        passes = self.passes if self.passes or self.warns or self.fails else (Threshold.parse("when = 0"),)
+        ranked: dict[Verdict, tuple[Threshold, ...]] = {"fail": self.fails, "warn": self.warns, "pass": passes}
         for status, conditions in ranked.items():
             for condition in conditions:
                 if condition.holds(count, rows):

@@ -8,10 +8,10 @@ from typing import Any
 
 from airflow_timeliness.delay.check import Check, Gap, plain
 from airflow_timeliness.delay.dialects.base import Engine, Kind
-from airflow_timeliness.delay.errors import CheckError
-from airflow_timeliness.delay.formats import EPOCH, ISO, NATIVE, NUMBERS_NEED_A_FORMAT, Epoch, TimeFormat
+from airflow_timeliness.delay.formats.readers import EPOCH, ISO, NATIVE, NUMBERS_NEED_A_FORMAT, Epoch, TimeFormat
 from airflow_timeliness.delay.interval import MICROSECOND
-from airflow_timeliness.delay.names import Column, Table
+from airflow_timeliness.sql.errors import CheckError
+from airflow_timeliness.sql.table import Column, Table
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Moment:
     stored: object
 
 
-class Target:
+class Series:
     def __init__(self, check: Check, engine: Engine) -> None:
         self.check = check
         self.engine = engine

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from airflow_timeliness.delay.count.series import Series
 from airflow_timeliness.delay.dialects.base import Dialect, Reading
-from airflow_timeliness.delay.formats import Epoch, Pattern
-from airflow_timeliness.delay.interval import SECOND
-from airflow_timeliness.delay.layout import Layout, cut
-from airflow_timeliness.delay.patterns import OFFSET_HOURS
-from airflow_timeliness.delay.target import Target
+from airflow_timeliness.delay.formats.layout import Layout, cut
+from airflow_timeliness.delay.formats.patterns import OFFSET_HOURS
+from airflow_timeliness.delay.formats.readers import DatePattern, Epoch
+from airflow_timeliness.delay.interval import MICROS_PER_SECOND
 
 # Engines abort on 30 February, or call it NULL or 2 March. Knowing the calendar, this lets none of them see it.
 _ANY_YEAR = "((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
@@ -17,15 +17,15 @@ _TIME = "([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,9})?)?"
 _ISO = f"{_DATE}([T ]{_TIME}(Z|{OFFSET_HOURS}(:?[0-5][0-9])?)?)?"
 
 
-def thorough_reading(target: Target, dialect: Dialect) -> Reading | None:
+def thorough_reading(series: Series, dialect: Dialect) -> Reading | None:
     """The reading that vouches for the most values. None where the format is beyond SQL."""
-    column, time_format = target.time.sql, target.time_format
-    if target.kind.is_time:
-        return dialect.time_reading(column, target.kind)
+    column, time_format = series.time.sql, series.time_format
+    if series.kind.is_time:
+        return dialect.time_reading(column, series.kind)
     if isinstance(time_format, Epoch):
-        return Reading([{"moment": dialect.epoch_micros(column, target.kind, time_format)}])
+        return Reading([{"moment": dialect.epoch_micros(column, series.kind, time_format)}])
     text = dialect.text(column)
-    if isinstance(time_format, Pattern):
+    if isinstance(time_format, DatePattern):
         if not (layout := Layout.of(time_format.pieces)):
             return None
         parts = [cut(text, part) for part in layout.parts] + ([layout.offset_text(text)] if layout.offset else [])
@@ -33,12 +33,12 @@ def thorough_reading(target: Target, dialect: Dialect) -> Reading | None:
     return _iso_reading(text, dialect)
 
 
-def quick_reading(target: Target, dialect: Dialect, sample: list[str | None]) -> Reading | None:
+def quick_reading(series: Series, dialect: Dialect, sample: list[str | None]) -> Reading | None:
     """A cheaper reading, for a column that looks to be written in one way throughout."""
-    if target.kind.is_time:
+    if series.kind.is_time:
         return None
-    layout = Layout.shared_by([text for text in sample if text is not None], target.time_format)
-    return dialect.quick_reading(dialect.text(target.time.sql), layout) if layout else None
+    layout = Layout.shared_by([text for text in sample if text is not None], series.time_format)
+    return dialect.quick_reading(dialect.text(series.time.sql), layout) if layout else None
 
 
 def _iso_reading(text: str, dialect: Dialect) -> Reading:
@@ -60,6 +60,6 @@ def _iso_reading(text: str, dialect: Dialect) -> Reading:
                 "wall": f"SUBSTR(SUBSTR(iso, 1, LENGTH(iso) - {zone_width}), 1, 26)",
                 "zone": f"SUBSTR(iso, LENGTH(iso) + 1 - {zone_width})",
             },
-            {"moment": f"{dialect.wall_micros(padded)} - {offset} * {60 * SECOND}"},
+            {"moment": f"{dialect.wall_micros(padded)} - {offset} * {60 * MICROS_PER_SECOND}"},
         ]
     )

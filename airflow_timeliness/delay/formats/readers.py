@@ -14,14 +14,15 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Integral
 
-from airflow_timeliness.delay.errors import CheckError, brief
-from airflow_timeliness.delay.interval import MICROSECOND, SECOND
-from airflow_timeliness.delay.patterns import MONTHS, OFFSET_HOURS, WEEKDAYS, split_pattern
+from airflow_timeliness.common.text import quoted
+from airflow_timeliness.delay.formats.patterns import MONTHS, OFFSET_HOURS, WEEKDAYS, split_pattern
+from airflow_timeliness.delay.interval import MICROS_PER_SECOND, MICROSECOND
+from airflow_timeliness.sql.errors import CheckError
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WALL_EPOCH = EPOCH.replace(tzinfo=None)
 NUMBERS_NEED_A_FORMAT = "numbers need a field format: epoch_seconds, epoch_millis or a pattern such as yyyyMMdd"
-_PRESENT_ERA = range(946_684_800 * SECOND, 4_102_444_800 * SECOND)  # The years 2000 to 2099.
+_PRESENT_ERA = range(946_684_800 * MICROS_PER_SECOND, 4_102_444_800 * MICROS_PER_SECOND)  # The years 2000 to 2099.
 _MONTH_NUMBERS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}
 
 Number = int | float | Decimal
@@ -53,7 +54,7 @@ class TimeFormat(ABC):
             try:
                 self.micros(value)
             except ValueError:
-                misfits[brief(value)] = value
+                misfits[quoted(value if isinstance(value, bytes | int | float) else str(value))] = value
                 if len(misfits) == 5:
                     break
         if misfits:
@@ -77,8 +78,8 @@ class Epoch(TimeFormat):
         self.name = name
         self.unit = unit
         # The years 1 to 9999. Milliseconds taken for seconds fall outside, instead of stretching every gap.
-        self.lowest = -62_135_596_800 * SECOND // unit
-        self.highest = 253_402_300_799 * SECOND // unit
+        self.lowest = -62_135_596_800 * MICROS_PER_SECOND // unit
+        self.highest = 253_402_300_799 * MICROS_PER_SECOND // unit
 
     def reject_larger_unit(self, column: str, earliest: int, latest: int) -> None:
         """Seconds taken for milliseconds shrink every gap, so the check would always pass."""
@@ -135,7 +136,7 @@ class Native(Iso):
         return "leave these rows out with a filter"
 
 
-class Pattern(TimeFormat):
+class DatePattern(TimeFormat):
     def __init__(self, pattern: str) -> None:
         self.name = repr(pattern)
         self.pieces = split_pattern(pattern)
@@ -170,7 +171,7 @@ class Pattern(TimeFormat):
         )
         if (weekday := found("weekday")) and not WEEKDAYS[moment.weekday()].startswith(weekday.lower()):
             raise ValueError(text)
-        return (moment - EPOCH) // MICROSECOND - offset_minutes(found("offset") or "Z") * 60 * SECOND
+        return (moment - EPOCH) // MICROSECOND - offset_minutes(found("offset") or "Z") * 60 * MICROS_PER_SECOND
 
     def _from_number(self, number: Number) -> int:
         if number != int(number):
@@ -193,7 +194,7 @@ def offset_minutes(offset: str) -> int:
 ISO = Iso()
 NATIVE = Native()
 _NAMED = {
-    "epoch_seconds": Epoch("epoch_seconds", SECOND),
+    "epoch_seconds": Epoch("epoch_seconds", MICROS_PER_SECOND),
     "epoch_millis": Epoch("epoch_millis", 1000),
     "epoch_micros": Epoch("epoch_micros", 1),
 }
@@ -204,8 +205,8 @@ def parse_format(value: object) -> TimeFormat:
     if value is None or value == "":
         return ISO
     if not isinstance(value, str):
-        raise CheckError(f"{brief(value)} is not a pattern such as 'yyyy-MM-dd HH:mm:ss'")
+        raise CheckError(f"{quoted(value)} is not a pattern such as 'yyyy-MM-dd HH:mm:ss'")
     name = value.strip().lower()
     if name.startswith(("epoch", "unix")) and name not in _NAMED:
-        raise CheckError(f"{brief(value)} is not known; choose from {', '.join(_NAMED)}")
-    return _NAMED.get(name) or Pattern(value.strip())
+        raise CheckError(f"{quoted(value)} is not known; choose from {', '.join(_NAMED)}")
+    return _NAMED.get(name) or DatePattern(value.strip())

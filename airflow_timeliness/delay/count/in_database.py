@@ -10,11 +10,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from airflow_timeliness.delay.check import Gap, Totals
+from airflow_timeliness.delay.count.query import Query
+from airflow_timeliness.delay.count.readings import quick_reading, thorough_reading
+from airflow_timeliness.delay.count.series import Moment, Series
 from airflow_timeliness.delay.dialects.base import Dialect
-from airflow_timeliness.delay.formats import Epoch
-from airflow_timeliness.delay.query import Query
-from airflow_timeliness.delay.readings import quick_reading, thorough_reading
-from airflow_timeliness.delay.target import Moment, Target
+from airflow_timeliness.delay.formats.readers import Epoch
 
 
 @dataclass
@@ -30,37 +30,37 @@ class DatabaseCount:
     def largest_gaps(self) -> list[Gap]:
         self.sql.append(self.query.largest_gaps())
         return [
-            self.query.target.gap(keys, Moment(int(before), stored_before), Moment(int(after), stored_after))
+            self.query.series.gap(keys, Moment(int(before), stored_before), Moment(int(after), stored_after))
             for before, stored_before, after, stored_after, *keys in self.query.dialect.session.rows(self.sql[-1])
         ]
 
 
-def count_in_database(target: Target) -> DatabaseCount | None:
+def count_in_database(series: Series) -> DatabaseCount | None:
     """Count, or give None where the engine cannot read every time exactly."""
-    dialect = target.engine
-    if not isinstance(dialect, Dialect) or not dialect.has_windows(target.table, target.time):
+    dialect = series.engine
+    if not isinstance(dialect, Dialect) or not dialect.has_windows(series.table, series.time):
         return None
-    if not (reading := thorough_reading(target, dialect)):
+    if not (reading := thorough_reading(series, dialect)):
         return None
-    sample = [] if dialect.is_columnar and target.kind.is_time else dialect.sample(target.table, target.time)
+    sample = [] if dialect.is_columnar and series.kind.is_time else dialect.sample(series.table, series.time)
     thorough = Query(
-        target,
+        series,
         dialect,
         reading,
         skips_nulls=dialect.is_columnar or None in sample,
-        has_ties=not dialect.is_unique(target.table, [*target.partition, *target.order]),
+        has_ties=not dialect.is_unique(series.table, [*series.partition, *series.order]),
     )
-    quick = quick_reading(target, dialect, sample)
+    quick = quick_reading(series, dialect, sample)
     if counted := _count(replace(thorough, reading=quick or reading)):
         return counted
     if suspects := [row[0] for row in dialect.session.rows(thorough.suspects())]:
-        target.time_format.reject_misfits(target.time.name, suspects)
+        series.time_format.reject_misfits(series.time.name, suspects)
         return None
     return _count(thorough) if quick else None
 
 
 def _count(query: Query) -> DatabaseCount | None:
-    target, session, sql = query.target, query.dialect.session, [query.totals()]
+    series, session, sql = query.series, query.dialect.session, [query.totals()]
     try:
         rows, read, gaps, *others = map(int, session.rows(sql[0])[0])
     except Exception as error:
@@ -76,11 +76,11 @@ def _count(query: Query) -> DatabaseCount | None:
     if read < timed:
         return None
     # Ordered by time alone, the NULLs were all at one end. Otherwise one may have stood in a gap.
-    if timed < rows and target.order_keys:
+    if timed < rows and series.order_keys:
         return _count(replace(query, skips_nulls=True))
-    for column in target.order_keys.values():
+    for column in series.order_keys.values():
         if others.pop(0) < timed:
-            raise target.null_order_error(column)
-    if isinstance(target.time_format, Epoch):
-        target.time_format.reject_larger_unit(target.time.name, *others)
+            raise series.null_order_error(column)
+    if isinstance(series.time_format, Epoch):
+        series.time_format.reject_larger_unit(series.time.name, *others)
     return DatabaseCount(query, Totals(count=gaps, rows=timed + nulls, null_times=nulls), sql)

@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from airflow_timeliness.delay.errors import CheckError, brief
+from airflow_timeliness.common.text import quoted
+from airflow_timeliness.sql.errors import CheckError
 
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
@@ -74,7 +75,7 @@ def split_pattern(pattern: str) -> list[Piece]:
         pieces = [_piece(token[0]) for token in _TOKEN.finditer(pattern)]
         _check_sense(pieces)
     except CheckError as error:
-        raise CheckError(f"the pattern {brief(pattern)} {error}") from None
+        raise CheckError(f"the pattern {quoted(pattern)} {error}") from None
     return pieces
 
 

@@ -11,11 +11,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 from pydantic.alias_generators import to_camel
 
 from airflow_timeliness.common import safe_yaml
+from airflow_timeliness.common.text import did_you_mean, quoted
 from airflow_timeliness.delay.check import Check
-from airflow_timeliness.delay.conditions import Condition, Thresholds
-from airflow_timeliness.delay.errors import CheckError, brief, suggestion
-from airflow_timeliness.delay.formats import ISO, TimeFormat, parse_format
+from airflow_timeliness.delay.formats.readers import ISO, TimeFormat, parse_format
 from airflow_timeliness.delay.interval import describe_interval, parse_interval
+from airflow_timeliness.delay.spec.thresholds import Threshold, Thresholds
+from airflow_timeliness.sql.errors import CheckError
 
 MAX_CHARS = 250_000
 MAX_CHECKS = 1000
@@ -32,7 +33,7 @@ def _listed(value: object) -> list[Any]:
 
 def _text(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float | None):
-        raise CheckError(f"{brief(value)} is not text")
+        raise CheckError(f"{quoted(value)} is not text")
     return "" if value is None else str(value).strip()
 
 
@@ -56,7 +57,7 @@ _Title = Annotated[str, PlainValidator(_title)]
 _Names = Annotated[tuple[str, ...], PlainValidator(_names)]
 _Interval = Annotated[timedelta, PlainValidator(parse_interval)]
 _Format = Annotated[TimeFormat, PlainValidator(parse_format)]
-_Conditions = Annotated[tuple[Condition, ...], PlainValidator(lambda v: tuple(map(Condition.parse, _listed(v))))]
+_Conditions = Annotated[tuple[Threshold, ...], PlainValidator(lambda v: tuple(map(Threshold.parse, _listed(v))))]
 _List = Annotated[list[Any], BeforeValidator(_listed)]
 
 
@@ -69,11 +70,12 @@ class _Section(BaseModel):
         """Take ``max_interval`` for ``maxInterval``, and refuse a key that means nothing here."""
         keys = {_loose(field.alias): str(field.alias) for field in cls.model_fields.values()}
         if not isinstance(given, Mapping):
-            raise CheckError(f"expected keys such as {', '.join(list(keys.values())[:2])}, not {brief(given)}")
+            raise CheckError(f"expected keys such as {', '.join(list(keys.values())[:2])}, not {quoted(given)}")
         matched: dict[str, Any] = {}
         for written, value in given.items():
             if not (key := keys.get(_loose(written))):
-                raise CheckError(f"unknown key {brief(written)}; {suggestion(str(written), keys.values())}")
+                hint = did_you_mean(str(written)[:60], keys.values()) or f" Use one of: {', '.join(keys.values())}."
+                raise CheckError(f"unknown key {quoted(written)}.{hint}")
             if key in matched:
                 raise CheckError(f"the key {key!r} appears twice")
             matched[key] = value
@@ -98,16 +100,16 @@ class _Assertion(_Columns):
 def _parse_assertion(value: object) -> _Assertion:
     call = _CALL.fullmatch(_text(value))
     if call and call[1].lower() != "delay_count":
-        raise CheckError(f"the metric {brief(call[1])} is not supported, only delay_count")
+        raise CheckError(f"the metric {quoted(call[1])} is not supported, only delay_count")
     if not call or not call[2]:
-        raise CheckError(f"{brief(value)} is not like 'delay_count(event_time, order_by=event_id)'")
+        raise CheckError(f"{quoted(value)} is not like 'delay_count(event_time, order_by=event_id)'")
     arguments: dict[str, list[str]] = {"fields": []}
     key = "fields"
     for argument in _names(call[2]):
         if keyword := re.fullmatch(r"(\w+)\s*=\s*(.+)", argument, re.DOTALL):
             key, argument = keyword.groups()
             if _loose(key) not in ("orderby", "partitionby"):
-                raise CheckError(f"unknown argument {key!r}; {suggestion(key, ['order_by', 'partition_by'])}")
+                raise CheckError(f"unknown argument {quoted(key)}. Use order_by or partition_by.")
             if key in arguments:
                 raise CheckError(f"the argument {key!r} appears twice")
         arguments.setdefault(key, []).extend(_names(argument[1:-1]) if argument[0] in "[(" else [argument])
@@ -116,7 +118,7 @@ def _parse_assertion(value: object) -> _Assertion:
 
 def _check_template(value: object) -> None:
     if _text(value).lower() != TEMPLATE_ID.lower():
-        raise CheckError(f"the template {brief(value)} is not supported, only {TEMPLATE_ID}")
+        raise CheckError(f"the template {quoted(value)} is not supported, only {TEMPLATE_ID}")
 
 
 class _Rule(_Section):
@@ -210,7 +212,7 @@ class _Dataset(_Section):
     @model_validator(mode="after")
     def _check_tables(self) -> Self:
         if self.type.lower() != "table":
-            raise CheckError(f"type: {brief(self.type)} is not supported, only Table")
+            raise CheckError(f"type: {quoted(self.type)} is not supported, only Table")
         if not self.tables:
             raise CheckError("tables: is empty")
         return self
@@ -254,7 +256,7 @@ def _default_name(time_field: str, max_interval: timedelta) -> str:
 
 def _rule_label(number: int, rule: object) -> str:
     name = next((rule[key] for key in rule if _loose(key) == "name"), None) if isinstance(rule, Mapping) else None
-    return f"rule {number} ({brief(name)})" if name else f"rule {number}"
+    return f"rule {number} ({quoted(name)})" if name else f"rule {number}"
 
 
 def parse_text(text: str) -> Any:
@@ -271,7 +273,7 @@ class Spec:
         """Take YAML or JSON text, or what it holds: a mapping with ``rules``, or the list of rules alone."""
         given = parse_text(source) if isinstance(source, str) else source
         if isinstance(given, str):
-            raise CheckError(f"{brief(given)} is neither rules nor the name of a .yaml, .yml or .json file")
+            raise CheckError(f"{quoted(given)} is neither rules nor the name of a .yaml, .yml or .json file")
         document = _validated(_Document, given if isinstance(given, Mapping) else {"rules": given})
         if not document.rules:
             raise CheckError("rules: there are none, so nothing would be checked")
@@ -323,5 +325,5 @@ def check_from_keywords(operator: object) -> Check:
         partition_by=given.partition_by,
         time_format=given.field_format,
         filters=(given.filter,) if given.filter else (),
-        thresholds=Thresholds((Condition.parse(f"when {'<=' if given.max_count else '='} {given.max_count}"),)),
+        thresholds=Thresholds((Threshold.parse(f"when {'<=' if given.max_count else '='} {given.max_count}"),)),
     )

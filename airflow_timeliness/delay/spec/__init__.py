@@ -1,0 +1,1 @@
+"""Checks as users write them: DataWorks' Spec, and the arguments of the operator."""
