@@ -4,13 +4,14 @@ BIN := .venv/bin
 MYSQL := $(shell pkg-config --exists libmariadb 2>/dev/null || pkg-config --exists mysqlclient 2>/dev/null && echo ,mysql)
 DEV := .venv/.dev$(MYSQL)
 OLDEST := .venv-oldest
+DBT := .venv-dbt
 
 .PHONY: demo test lint test-wheel test-spark bench faults
 
 demo: .venv/.demo
 	@exec $(BIN)/python -u -m demo
 
-test: lint
+test: lint $(DBT)/bin/dbt
 	$(BIN)/pytest -n 3 --dist loadgroup -m "not spark"
 
 lint: $(DEV)
@@ -37,6 +38,11 @@ bench: $(DEV)
 
 faults: $(DEV)
 	$(BIN)/python -m faults
+
+# dbt gets an environment of its own, as it often does for users. From 1.12, installing it downloads a parser from GitHub.
+$(DBT)/bin/dbt: | $(DEV)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(DBT)
+	$(BIN)/uv pip install --quiet --python $(DBT) "dbt-core>=1.10,<1.12" dbt-duckdb
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

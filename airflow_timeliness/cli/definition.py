@@ -95,6 +95,17 @@ def get_cli_commands() -> list[GroupCommand]:
             *PAST_DELIVERIES,
         ),
         _command(
+            "importing_dbt.import_dbt",
+            "Print rules for the sources of a dbt project, as a file for import",
+            Arg(("manifest",), help="The project's target/manifest.json, or - for standard input"),
+            Arg(
+                ("--escalate-to",),
+                action="append",
+                metavar="CHANNEL",
+                help="Who hears when the longer of two thresholds has passed. Default: the default channel",
+            ),
+        ),
+        _command(
             "transferring.export",
             "Write the rules and skips to a file, for git or for another Airflow",
             Arg(("file",), nargs="?", default="-", help="Default: standard output"),

@@ -5,14 +5,13 @@ from __future__ import annotations
 import csv
 import io
 import re
-import sys
 from datetime import datetime, tzinfo
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import pandas as pd
 
+from airflow_timeliness.cli.terminal import opened
 from airflow_timeliness.cli.written_times import BadTime, read_times
 from airflow_timeliness.common.text import quoted
 from airflow_timeliness.ledger.transfer.past_deliveries import MOST_DELIVERIES, TooMany
@@ -35,7 +34,7 @@ class _Header(NamedTuple):
 
 def read_history_file(path: str, zone: tzinfo | None = None, date_order: str | None = None) -> list[datetime]:
     """``-`` is standard input. A ``ValueError`` names the line, the value and the fix."""
-    with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
+    with opened(path) as file:
         content = file.read(MOST_BYTES + 1)
     if len(content) > MOST_BYTES:
         raise ValueError(f"{path} is larger than {MOST_BYTES // 2**20} MB. Keep only its delivered_at column.")

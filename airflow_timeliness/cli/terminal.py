@@ -9,7 +9,8 @@ from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta, tzinfo
 from functools import wraps
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import pendulum
 import yaml
@@ -31,6 +32,11 @@ def command(action: Callable[[Namespace], None]) -> Callable[[Namespace], None]:
             raise SystemExit(f"Error: {error}") from None
 
     return run
+
+
+def opened(name: str) -> IO[bytes]:
+    """A file that the user named, or standard input for ``-``."""
+    return sys.stdin.buffer if name == "-" else Path(name).open("rb")
 
 
 def user() -> str:
