@@ -62,9 +62,7 @@ class Threshold:
                 _Bound("<" if closing == ")" else "<=", Fraction(high), bool(high_percent)),
             )
             return cls(text, bounds, bool(negated))
-        raise CheckError(
-            f"{quoted(value)} is not a condition like 'when = 0', 'when > 1%' or 'when between 1 and 5'"
-        )
+        raise CheckError(f"{quoted(value)} is not a condition like 'when = 0', 'when > 1%' or 'when between 1 and 5'")
 
     def holds(self, count: int, rows: int) -> bool:
         return all(bound.holds(count, rows) for bound in self.bounds) != self.negated

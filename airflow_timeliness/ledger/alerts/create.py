@@ -51,6 +51,7 @@ def _alert_row(cause: Cause, now: datetime) -> dict[str, Any]:
     is_late_arrival = cause.kind is AlertKind.ARRIVED_LATE
     return {
         "source_id": source["id"],
+        "source_name": source["name"],
         "kind": cause.kind.value,
         "raised_at": now,
         "closed_at": now if is_late_arrival else None,

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     Dialect,
+    Double,
     ForeignKey,
     Index,
     Integer,
@@ -24,7 +25,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import mysql
 from sqlalchemy.schema import SchemaItem
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "alembic_version_timeliness"
 
 metadata = MetaData(
@@ -56,8 +57,9 @@ def _table(name: str, *items: SchemaItem) -> Table:
     return Table(f"timeliness_{name}", metadata, Column("id", BigId, primary_key=True), *items, **options)
 
 
-def _belongs_to(parent: str) -> Column[int]:
-    return Column(f"{parent}_id", BigId, ForeignKey(f"timeliness_{parent}.id", ondelete="CASCADE"), nullable=False)
+def _belongs_to(parent: str, *, may_outlive: bool = False) -> Column[int]:
+    key = ForeignKey(f"timeliness_{parent}.id", ondelete="CASCADE")
+    return Column(f"{parent}_id", BigId, key, nullable=may_outlive)
 
 
 def _standing() -> list[Column[Any]]:
@@ -91,13 +93,64 @@ source = _table(
     Column("last_dag_id", String(250)),
     Column("variable_origin", String(16)),
     Column("variable_fingerprint", String(80)),
+    Column("backend_fingerprint", String(80)),
+    # The Variable is gone, and its rule holds for as long as this deadline is the pending one.
+    Column("rule_held_for", Moment, index=True),
     Column("bad_text_digest", String(64)),
     Column("asset", Text),
     Column("asset_since", Moment),
     # The claim: set when the `missed` alert of an outage is raised, and cleared when the outage ends.
     Column("missed_at", Moment),
     Column("remind_at", Moment, index=True),
+    Column("outage_id", BigId),
+    # When the passing of time next means something, so that a sweep has to look at the source.
+    Column("wake_at", Moment, index=True),
+    Column("changed_at", Moment, index=True),
     Index(None, "deadline"),
+)
+
+outage = _table(
+    "outage",
+    _belongs_to("source"),
+    Column("expected_at", Moment, nullable=False),
+    Column("deadline", Moment, nullable=False),
+    # Later than the deadline where an import or a late report revealed the outage. As-of views go by it.
+    Column("known_from", Moment, nullable=False),
+    # The deadlines that it swallowed, and the first that is not counted yet.
+    Column("missed", JSON(none_as_null=True)),
+    Column("next_expected_at", Moment),
+    Column("next_deadline", Moment),
+    # False for one that was rebuilt from older data, until a sweep has counted its deadlines.
+    Column("is_counted", Boolean, nullable=False, default=True, index=True),
+    # The claim: set when its `missed` alert is raised.
+    Column("alerted_at", Moment),
+    Column("remind_at", Moment),
+    Column("acknowledged_at", Moment),
+    Column("ended_at", Moment, index=True),
+    # When its end became known.
+    Column("closed_at", Moment),
+    Column("ending", String(16)),
+    # When it turned out that the data had been there in time.
+    Column("withdrawn_at", Moment),
+    Index(None, "source_id", "deadline"),
+    Index(None, "source_id", "ended_at"),
+)
+
+problem = _table(
+    "problem",
+    _belongs_to("source"),
+    Column("kind", String(16), nullable=False, index=True),
+    # Of what is at fault, such as a rule's text. The same fault is not raised twice.
+    Column("digest", String(64), nullable=False),
+    Column("text", Text, nullable=False),
+    Column("alert_id", BigId),
+    UniqueConstraint("source_id", "kind"),
+)
+
+clock = _table(
+    "clock",
+    Column("read_at", Moment, nullable=False),
+    Column("trusted_at", Moment, nullable=False),
 )
 
 past_standing = _table(
@@ -113,7 +166,7 @@ past_standing = _table(
 
 rule = _table(
     "rule",
-    _belongs_to("source"),
+    _belongs_to("source", may_outlive=True),
     Column("seen_at", Moment, nullable=False),
     Column("body", LongText, nullable=False),
     Column("has_variable", Boolean, nullable=False),
@@ -137,6 +190,8 @@ delivery = _table(
     Column("deadline", Moment),
     Column("next_expected_at", Moment),
     Column("next_deadline", Moment),
+    # From 0 to 1. Deliveries from before revision 0002 have none.
+    Column("deadlines_met", Double),
     Column("reason", Text, nullable=False),
     Column("row_count", BigInteger),
     Column("data_version", String(250)),
@@ -168,7 +223,10 @@ skip = _table(
 
 alert = _table(
     "alert",
-    _belongs_to("source"),
+    # The last alerts of a deleted source stay, with their rules, until they are sent.
+    _belongs_to("source", may_outlive=True),
+    Column("source_name", String(250), nullable=False),
+    Column("outage_id", BigId, index=True),
     Column("kind", String(16), nullable=False),
     Column("raised_at", Moment, nullable=False),
     Column("closed_at", Moment, index=True),

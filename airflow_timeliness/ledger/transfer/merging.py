@@ -119,7 +119,9 @@ class HistoryMerge:
         if self._db.scalar(select(alert.id).where(*same, alert.summary == entry.summary).limit(1)):
             return
         values = entry.model_dump(exclude={"messages"}) | {"rule_id": self._stored_rule(entry.rule_id)}
-        alert_id = self._source.tx.insert(tables.alert, source_id=self._source.id, **values)
+        alert_id = self._source.tx.insert(
+            tables.alert, source_id=self._source.id, source_name=self._source.name, **values
+        )
         self._insert(tables.message, [vars(sent) | {"alert_id": alert_id} for sent in entry.messages], entries.Message)
         self._added[entries.Alert] += 1
         if entry.closed_at is None:
