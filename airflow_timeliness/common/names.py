@@ -5,11 +5,21 @@ from __future__ import annotations
 import unicodedata
 
 VARIABLE_PREFIX = "timeliness__"
+POLICIES_KEY = "timeliness_policies"
+DAG_PREFIX = "dag:"
 MAX_NAME_CHARS = 200
 
 
 def variable_key(source: str) -> str:
     return VARIABLE_PREFIX + source
+
+
+def dag_source(dag_id: str) -> str:
+    return DAG_PREFIX + dag_id
+
+
+def dag_of_source(source: str) -> str | None:
+    return source.removeprefix(DAG_PREFIX) if source.startswith(DAG_PREFIX) else None
 
 
 def checked_name(source: object) -> str:

@@ -9,7 +9,17 @@ from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import pendulum
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from airflow_timeliness.common.durations import Span, read_duration, span
 from airflow_timeliness.common.text import counted, items, keyword, listed, one_of, ordinal
@@ -18,6 +28,7 @@ from airflow_timeliness.rules import calendars
 from airflow_timeliness.rules.calendars import Calendar
 from airflow_timeliness.rules.days_off import DaysOff, days_off
 from airflow_timeliness.rules.stored import Restore
+from airflow_timeliness.rules.targets import Target, target_of
 from airflow_timeliness.rules.values import days_of_month, earliest
 
 DEFAULT_CHANNEL = "default"
@@ -45,6 +56,7 @@ def _stored_earliest(text: str) -> dt.time | Span:
 _NO_NUL = r"^[^\x00]*$"
 _LIST = BeforeValidator(items)
 Label = Annotated[str, Field(min_length=1, max_length=200, pattern=_NO_NUL), BeforeValidator(_one_line)]
+AirflowId = Annotated[str, Field(max_length=250, pattern=_NO_NUL), BeforeValidator(_one_line)]
 TimeOfDay = Annotated[dt.time, PlainValidator(time_of_day), PlainSerializer(clock_text), Restore(dt.time.fromisoformat)]
 Length = Annotated[Span, PlainValidator(span), PlainSerializer(str), Restore(read_duration)]
 Holidays = Annotated[DaysOff, PlainValidator(days_off), PlainSerializer(DaysOff.as_list), Restore(DaysOff.from_list)]
@@ -94,6 +106,22 @@ class Rule(BaseModel):
     tags: Annotated[tuple[Label, ...], Field(max_length=50), _LIST] = ()
     description: Annotated[str, Field(max_length=2000, pattern=_NO_NUL)] | None = None
     asset: Annotated[str, Field(max_length=1500, pattern=_NO_NUL), BeforeValidator(_one_line)] | None = None
+    dag: AirflowId | None = None
+    task: AirflowId | None = None
+
+    @field_validator("dag")
+    @classmethod
+    def _follows_one_thing(cls, dag: str | None, info: ValidationInfo) -> str | None:
+        if dag and info.data.get("asset"):
+            raise ValueError("A rule follows an asset or a DAG. Keep one of them.")
+        return dag
+
+    @field_validator("task")
+    @classmethod
+    def _has_its_dag(cls, task: str | None, info: ValidationInfo) -> str | None:
+        if task and "dag" in info.data and not info.data["dag"]:
+            raise ValueError("Name its DAG too, such as {dag: load, task: copy}.")
+        return task
 
     @abstractmethod
     def in_words(self) -> str:
@@ -103,13 +131,19 @@ class Rule(BaseModel):
     def zone(self) -> pendulum.Timezone:
         return pendulum.Timezone(self.timezone)
 
+    @property
+    def target(self) -> Target | None:
+        return target_of(self.asset, self.dag, self.task)
+
     def as_mapping(self) -> dict[str, Any]:
         """The rule in its standard spelling, without the keys that have their default."""
         return {"mode": self.mode} | self.model_dump(mode="json", exclude_defaults=True)
 
     def schedule_keys(self) -> dict[str, Any]:
         """The keys that bear on deadlines, as opposed to who is told and how."""
-        return self.model_dump(exclude={"notify", "remind_every", "escalate", "owner", "tags", "description", "asset"})
+        return self.model_dump(
+            exclude={"notify", "remind_every", "escalate", "owner", "tags", "description", "asset", "dag", "task"}
+        )
 
 
 class _RuleWithHolidays(Rule):

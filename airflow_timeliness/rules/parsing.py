@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -18,7 +18,7 @@ from airflow_timeliness.rules.stored import restored
 
 MAX_RULE_CHARS = 32_000
 _MOST_PROBLEMS_SHOWN = 5
-_OFF_BY_DEFAULT = ("holidays", "earliest", "ignore_runs", "remind_every", "escalate", "asset")
+_OFF_BY_DEFAULT = ("holidays", "earliest", "ignore_runs", "remind_every", "escalate", "asset", "dag", "task")
 _EXAMPLES = {"time": '"06:00"', "weekdays": "[mon, thu]", "cron": '"0 6 * * 1-5"', "interval": "4 hours"}
 
 
@@ -56,21 +56,33 @@ def schedule_only(rule: Rule) -> Rule:
 
 @lru_cache(maxsize=16_384)
 def _from_text(text: str) -> Rule:
-    try:
-        content = safe_yaml.load(text, max_chars=MAX_RULE_CHARS)
-    except ValueError as error:
-        hint = ". Put the cron line in quotes." if re.search(r"(?i)cron: *[*@]", text[:MAX_RULE_CHARS]) else ""
-        raise RuleError({"": f"{error}{hint}"}) from None
-    if isinstance(content, str) and text.lstrip().startswith('"') and ":" in content:
-        # `airflow variables set --json` encodes a rule's text once more.
-        return _from_text(content)
-    if isinstance(content, dict) and not re.match(r'\W*\{\s*"', text):
+    return _from_mapping(keys_of(text))
+
+
+def keys_of(text: str) -> dict[str, Any]:
+    """The keys that a rule's text gives, with their values still unchecked."""
+    hint = (r"(?i)cron: *[*@]", "Put the cron line in quotes.")
+    content = standard_keys(read_text(text, max_chars=MAX_RULE_CHARS, hint=hint))
+    if not re.match(r'\W*\{\s*\\?"', text):
         # Read here, 22:00 stayed text. So a number was typed as one, and is not YAML 1.1's count of minutes.
         content = {key: str(value) if type(value) is int else value for key, value in content.items()}
-    return _from_mapping(content)
+    return content
 
 
-def _from_mapping(content: object) -> Rule:
+def read_text(text: str, *, max_chars: int, hint: tuple[str, str]) -> object:
+    """The value of a Variable. ``hint`` is a pattern for a common slip, and what to say if the text is unreadable."""
+    try:
+        content = safe_yaml.load(text, max_chars=max_chars)
+    except ValueError as error:
+        slip, advice = hint
+        raise RuleError({"": f"{error}. {advice}" if re.search(slip, text[:max_chars]) else str(error)}) from None
+    if isinstance(content, str) and text.lstrip().startswith('"') and ":" in content:
+        # `airflow variables set --json` encodes a text once more.
+        return read_text(content, max_chars=max_chars, hint=hint)
+    return content
+
+
+def standard_keys(content: object) -> dict[str, Any]:
     if not isinstance(content, Mapping):
         raise RuleError({"": 'A rule is a set of keys and values, such as {"mode": "daily", "time": "06:00"}.'})
     values: dict[str, Any] = {}
@@ -79,18 +91,49 @@ def _from_mapping(content: object) -> Rule:
         if key in values:
             raise RuleError({key: "It is given twice. Keep one."})
         values[key] = value
+    return values
+
+
+def mode_of(keys: Mapping[str, Any]) -> str:
     try:
-        mode = one_of(values.get("mode", "learned"), MODES)
+        return one_of(keys.get("mode", "learned"), MODES)
     except ValueError as error:
         raise RuleError({"mode": str(error)}) from None
-    given = {key: value for key, value in values.items() if not _is_absent(key, value)}
+
+
+def _from_mapping(content: object) -> Rule:
+    keys = standard_keys(content)
+    mode = mode_of(keys)
     try:
-        return MODES[mode].model_validate(given | {"mode": mode})
+        return _validated(keys, mode)
     except ValidationError as error:
         raise RuleError(dict(_problem(details, mode) for details in error.errors()[:20])) from None
 
 
-def _is_absent(key: str, value: object) -> bool:
+def _validated(keys: Mapping[str, Any], mode: str) -> Rule:
+    given = {key: value for key, value in keys.items() if not is_absent(key, value)}
+    return MODES[mode].model_validate(given | {"mode": mode})
+
+
+def check_some_keys(keys: Mapping[str, Any], *, given_elsewhere: Collection[str]) -> None:
+    """Check keys that others will complete to a rule. Raises a ``RuleError`` for what no other keys could mend."""
+    own_mode = mode_of(keys)
+    unchecked = dict(keys)
+    for mode in dict.fromkeys([own_mode, *MODES]):
+        fitting = {key: unchecked.pop(key) for key in MODES[mode].model_fields if key in unchecked}
+        try:
+            # Whatever is followed may come from Airflow.
+            _validated({"dag": "any"} | fitting if "task" in fitting else fitting, mode)
+        except ValidationError as error:
+            problems = dict(_problem(details, mode) for details in error.errors()[:20])
+            lacking = {key for key in problems if key not in fitting and (mode != own_mode or key in given_elsewhere)}
+            if problems.keys() - lacking:
+                raise RuleError({key: problem for key, problem in problems.items() if key not in lacking}) from None
+    if unchecked:
+        raise RuleError({quoted(key): _unknown_key(key, own_mode) for key in list(unchecked)[:20]})
+
+
+def is_absent(key: str, value: object) -> bool:
     says_none = isinstance(value, str) and value.lower() in ("none", "never")
     return value is None or value == "" or (says_none and key in _OFF_BY_DEFAULT)
 

@@ -79,6 +79,8 @@ SECTIONS = {
     ],
     "What counts": [
         Field("asset", "Asset", "By name or URI. Each of its events is a delivery.", "s3://bucket/orders"),
+        Field("dag", "DAG", "Instead of an asset. Each of its successful runs is a delivery.", "load_orders"),
+        Field("task", "Task", "Of that DAG. Each success of this task is a delivery instead.", "copy"),
         Field("ignore_runs", "Ignore runs of these types", kind="any_of", choices=_labelled(RUN_TYPES)),
         Field("enabled", "Enabled", "Otherwise deliveries are kept as Not Tracked, and nothing alerts.", "", "switch"),
     ],

@@ -1,0 +1,163 @@
+"""Policies: patterns that say which DAGs and assets are watched, and keys for the rules of all that they match."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import translate
+from functools import lru_cache
+from typing import Any
+
+from airflow_timeliness.common.text import did_you_mean, items, keyword, quoted
+from airflow_timeliness.rules.layers import Layer
+from airflow_timeliness.rules.parsing import RuleError, check_some_keys, read_text, standard_keys
+
+MAX_POLICIES_CHARS = 200_000
+MOST_ENTRIES = 1000
+MOST_WILDCARDS = 2000
+"""Patterns with a wildcard, in all entries together. Each is tried on every name."""
+
+_KINDS = ("dags", "dag_tags", "assets", "sources")
+_PARTS = ("match", "exclude", "rule")
+_EXAMPLE = '- match: {dags: "*", assets: "*"}'
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A source, or what would become one."""
+
+    source: str
+    dag_id: str | None = None
+    dag_tags: Collection[str] = ()
+    asset: str | None = None
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """``*`` stands for any text and ``?`` for one character. All else stands for itself, brackets too."""
+
+    exact: frozenset[str] = frozenset()
+    wildcards: re.Pattern[str] | None = None
+
+    def matches(self, name: str | None) -> bool:
+        return name is not None and (name in self.exact or bool(self.wildcards and self.wildcards.fullmatch(name)))
+
+
+@dataclass(frozen=True)
+class Selector:
+    dags: Patterns = Patterns()
+    dag_tags: Patterns = Patterns()
+    assets: Patterns = Patterns()
+    sources: Patterns = Patterns()
+
+    def picks_from_airflow(self, subject: Subject) -> bool:
+        by_tag = any(map(self.dag_tags.matches, subject.dag_tags))
+        return by_tag or self.dags.matches(subject.dag_id) or self.assets.matches(subject.asset)
+
+    def picks(self, subject: Subject) -> bool:
+        return self.picks_from_airflow(subject) or self.sources.matches(subject.source)
+
+
+@dataclass(frozen=True)
+class Entry:
+    number: int
+    match: Selector
+    exclude: Selector
+    rule: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Policies:
+    entries: tuple[Entry, ...] = ()
+
+    def makes(self, subject: Subject) -> bool:
+        """Whether an entry asks for a source for this DAG or asset."""
+        return any(self._making(subject))
+
+    def names(self, subject: Subject) -> bool:
+        """Whether an entry asks for it by its whole name, and not just through a wildcard or a tag."""
+        matches = (entry.match for entry in self._making(subject))
+        return any(subject.dag_id in match.dags.exact or subject.asset in match.assets.exact for match in matches)
+
+    def lent_to(self, subject: Subject) -> list[Layer]:
+        return [
+            Layer(f"policy {entry.number}", entry.rule)
+            for entry in self.entries
+            if entry.rule and entry.match.picks(subject) and not entry.exclude.picks(subject)
+        ]
+
+    def _making(self, subject: Subject) -> Iterator[Entry]:
+        for entry in self.entries:
+            if entry.match.picks_from_airflow(subject) and not entry.exclude.picks(subject):
+                yield entry
+
+
+@lru_cache(maxsize=8)
+def parse_policies(text: str) -> Policies:
+    """Take JSON or YAML. Raises a ``RuleError`` that names the entry, the key and the fix."""
+    content = read_text(text, max_chars=MAX_POLICIES_CHARS, hint=(r"(?m)[:\[,-] +\*", "Put each pattern in quotes."))
+    if isinstance(content, Mapping) and "match" in map(keyword, content):
+        content = [content]
+    if not isinstance(content, list):
+        raise RuleError({"": f"Policies are a list of entries, such as `{_EXAMPLE}`. For none, write []."})
+    if len(content) > MOST_ENTRIES:
+        raise RuleError({"": f"There are {len(content):,} entries, and the limit is {MOST_ENTRIES:,}."})
+    reader = _Reader()
+    entries = tuple(reader.entry(number, given) for number, given in enumerate(content, 1))
+    # One entry may give the mode and another the time.
+    given_anywhere = {key for entry in entries for key in entry.rule}
+    for entry in entries:
+        try:
+            check_some_keys(entry.rule, given_elsewhere=given_anywhere)
+        except RuleError as error:
+            raise RuleError({f"Entry {entry.number}, rule": str(error)}) from None
+    return Policies(entries)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._wildcards = 0
+
+    def entry(self, number: int, given: object) -> Entry:
+        place = f"Entry {number}"
+        parts = _keys(place, given, _PARTS, example=_EXAMPLE)
+        match = self._selector(f"{place}, match", parts.get("match") or {})
+        if match == Selector():
+            raise RuleError({place: f"It matches nothing. Say what it is for, such as `{_EXAMPLE}`."})
+        try:
+            rule = standard_keys(parts.get("rule") or {})
+        except RuleError as error:
+            raise RuleError({f"{place}, rule": str(error)}) from None
+        return Entry(number, match, self._selector(f"{place}, exclude", parts.get("exclude") or {}), rule)
+
+    def _selector(self, place: str, given: object) -> Selector:
+        kinds = _keys(place, given, _KINDS, example='{dags: "scratch_*"}')
+        return Selector(**{kind: self._patterns(f"{place}, {kind}", value) for kind, value in kinds.items()})
+
+    def _patterns(self, place: str, given: object) -> Patterns:
+        values = [] if given is None else items(given)
+        if strange := [value for value in values if type(value) not in (str, int) or value == ""]:
+            raise RuleError({place: f'{quoted(strange[0])} is no pattern. Write one in quotes, such as "load_*".'})
+        patterns = {str(value).strip() for value in values}
+        wildcards = sorted(pattern for pattern in patterns if "*" in pattern or "?" in pattern)
+        self._wildcards += len(wildcards)
+        if self._wildcards > MOST_WILDCARDS:
+            raise RuleError({place: f"The limit is {MOST_WILDCARDS:,} patterns with a wildcard in all."})
+        # Unlike a regular expression written by hand, what fnmatch makes of many stars does not backtrack.
+        either = "|".join(translate(pattern.replace("[", "[[]")) for pattern in wildcards)
+        return Patterns(frozenset(patterns), re.compile(either) if wildcards else None)
+
+
+def _keys(place: str, given: object, known: Collection[str], *, example: str) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise RuleError({place: f"Write it as keys and values, such as `{example}`."})
+    found: dict[str, Any] = {}
+    for typed_key, value in given.items():
+        if (key := keyword(typed_key)) not in known:
+            hint = did_you_mean(key[:60], known) or f" Use: {', '.join(known)}."
+            raise RuleError({place: f"There is no key {quoted(typed_key)}.{hint}"})
+        if key in found:
+            raise RuleError({place: f"{key} is given twice. Keep one."})
+        found[key] = value
+    return found
