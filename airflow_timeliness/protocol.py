@@ -86,6 +86,13 @@ class AlertKind(StrEnum):
     STILL_MISSING = "still_missing"
     ARRIVED_LATE = "arrived_late"
     INVALID_RULE = "invalid_rule"
+    RESOLVED = "resolved"
+    AT_RISK = "at_risk"
+    ESCALATED = "escalated"
+    CHECK_FAILED = "check_failed"
+
+
+CLOSING_KINDS = (AlertKind.ARRIVED_LATE, AlertKind.RESOLVED)
 
 
 class Lease(BaseModel):

@@ -21,6 +21,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 from sqlalchemy.dialects import mysql
 from sqlalchemy.schema import SchemaItem
@@ -227,6 +228,8 @@ alert = _table(
     _belongs_to("source", may_outlive=True),
     Column("source_name", String(250), nullable=False),
     Column("outage_id", BigId, index=True),
+    # On a `resolved` alert that ends no outage: the alert of the problem or the check that it ends.
+    Column("closes_id", BigId),
     Column("kind", String(16), nullable=False),
     Column("raised_at", Moment, nullable=False),
     Column("closed_at", Moment, index=True),
@@ -252,9 +255,20 @@ message = _table(
     Column("lease_token", String(64)),
     Column("leased_until", Moment),
     Column("error", Text),
+    # How often it has failed since the channel took another message instead. None until the channel has.
+    Column("refusals", Integer),
+    # How many runs in a row ended before they came to it.
+    Column("passed_over", Integer, nullable=False, server_default="0"),
+    # When it left the outbox, sent or not.
     Column("sent_at", Moment, index=True),
+    # Why it left the outbox unsent.
+    Column("omitted", String(16)),
     # Another channel than the one asked for, if that was unknown. None on a sent row: no monitor had any channel.
     Column("sent_through", String(250)),
+    # The lowest id among the messages that went out as one.
+    Column("sent_with", BigId, index=True),
+    # Its source has moved to another incident, and this is the message for the one that it left.
+    Column("for_left_incident", Boolean, nullable=False, server_default=false()),
     Index(None, "alert_id"),
 )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -136,6 +136,9 @@ class Message(Entry):
     error: Text | None = None
     sent_at: Moment | None = None
     sent_through: Name | None = None
+    refusals: int | None = Field(None, ge=0, lt=2**31)
+    omitted: Literal["grouped", "unwanted", "discarded"] | None = None
+    for_left_incident: bool = False
 
 
 class Alert(Entry):

@@ -24,6 +24,7 @@ def upgrade() -> None:
     add_problems()
     track_backend_rules_apart()
     let_alerts_outlive_their_source()
+    group_and_set_aside_messages()
 
 
 def downgrade() -> None:
@@ -204,3 +205,14 @@ def let_alerts_outlive_their_source() -> None:
         alert.alter_column("source_id", existing_type=BIG_ID, nullable=True)
     with altered("rule") as rule:
         rule.alter_column("source_id", existing_type=BIG_ID, nullable=True)
+
+
+def group_and_set_aside_messages() -> None:
+    extend("alert", *optional(closes_id=BIG_ID))
+    extend(
+        "message",
+        *optional(refusals=sa.Integer, omitted=sa.String(16), sent_with=BIG_ID),
+        sa.Column("passed_over", sa.Integer, nullable=False, server_default="0"),
+        sa.Column("for_left_incident", sa.Boolean, nullable=False, server_default=sa.false()),
+        indexes=("sent_with",),
+    )
