@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +37,11 @@ class TimelinessPlugin(AirflowPlugin):
 
     @cached_property
     def fastapi_apps(self) -> list[Any]:  # type: ignore[override]
-        from airflow_timeliness.web.app import create_app
+        # Airflow does not guard this step, so an error in it would keep the whole API server from starting.
+        try:
+            from airflow_timeliness.web.app import create_app
 
-        return [{"name": "Timeliness", "url_prefix": URL_PREFIX, "app": create_app()}]
+            return [{"name": "Timeliness", "url_prefix": URL_PREFIX, "app": create_app()}]
+        except Exception:
+            logging.getLogger(__name__).exception("Timeliness could not be loaded, and watches nothing.")
+            return []

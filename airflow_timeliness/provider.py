@@ -23,7 +23,17 @@ def get_provider_info() -> dict[str, Any]:
                         "type": "integer",
                         "example": None,
                         "default": "1096",
-                    }
+                    },
+                    "auto_migrate": {
+                        "description": (
+                            "Whether an API server that starts upgrades the tables of Timeliness, for deployments in "
+                            "which `airflow db migrate` runs without this package. It always creates missing ones."
+                        ),
+                        "version_added": "0.2.0",
+                        "type": "boolean",
+                        "example": None,
+                        "default": "False",
+                    },
                 },
             }
         },

@@ -35,12 +35,23 @@ def source_url(source: str) -> str:
 
 def as_seen_from_the_ui(url: str) -> str:
     """Unless ``base_url`` names the host, ``localhost`` is a guess, which a link inside Airflow can do without."""
-    if "://" in (conf.get("api", "base_url", fallback="") or ""):
+    if _base_url_names_a_host():
         return url
     return airflow_path() + url.removeprefix(airflow_url())
 
 
-def api_server_url() -> str:
-    """The API server as workers reach it, which is where they find Airflow's own execution API."""
-    execution_api = conf.get("core", "execution_api_server_url", fallback="")
-    return execution_api.rstrip("/").removesuffix("/execution") if execution_api else airflow_url()
+def api_server_urls() -> list[str]:
+    """Where a worker may find us, likeliest first. The server with the execution API may serve nothing else."""
+    execution_api = (conf.get("core", "execution_api_server_url", fallback="") or "").rstrip("/")
+    edge_api = conf.get("edge", "api_url", fallback="") or ""
+    urls = [
+        execution_api.removesuffix("/execution"),
+        airflow_url() if _base_url_names_a_host() else "",
+        edge_api.partition("/edge_worker/")[0],
+        "" if execution_api else airflow_url(),
+    ]
+    return list(dict.fromkeys(filter(None, urls)))
+
+
+def _base_url_names_a_host() -> bool:
+    return "://" in (conf.get("api", "base_url", fallback="") or "")

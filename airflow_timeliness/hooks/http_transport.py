@@ -29,11 +29,16 @@ class _Retryable(ServiceError):
     pass
 
 
+class _NotThere(Exception):
+    """Nothing answers at an address, or something other than Timeliness does."""
+
+
 @dataclass
 class HttpTransport:
     retry_timeout: float
     """For how many seconds to try again. Every verb can safely be sent twice."""
     _connection: Connection | None = None
+    _found_at: str | None = None
 
     def __call__(self, verb: str, request: BaseModel) -> Any:
         retrying = Retrying(
@@ -52,30 +57,56 @@ class HttpTransport:
         # Read again after a failure, in case the token or the address has changed.
         connection = self._connection or _find_connection()
         self._connection = None
-        url = f"{_server_url(connection)}{addresses.URL_PREFIX}{TASK_ROUTES}/{verb}"
-        # Asking without a token is not in vain: it has the API server create the Connection.
+        # Asking without a token is not in vain: it has the API server create or renew the Connection.
         headers = {"Authorization": f"Bearer {connection.password}"} if connection and connection.password else {}
-        try:
-            response = self._client.post(url, json=request.model_dump(mode="json"), headers=headers)
-        except httpx.TransportError as error:
-            raise _Retryable(f"Cannot reach Timeliness at {url}: {error!r}. {_WHERE_ADVICE}") from error
-        if response.status_code in (httpx.codes.NOT_FOUND, httpx.codes.METHOD_NOT_ALLOWED):
-            raise _Retryable(
-                f"There is no Timeliness at {url}. Install it on the API server and restart that. {_WHERE_ADVICE}"
-            )
+        response = self._ask_each_server(_server_urls(connection), verb, request, headers)
         if not response.is_success:
             is_retryable = response.is_server_error or response.status_code in (401, 408, 429)
             error_type = _Retryable if is_retryable else ServiceError
-            raise error_type(f"Timeliness at {url} answered {response.status_code}: {response.text[:500]}")
+            raise error_type(f"Timeliness at {response.url} answered {response.status_code}: {response.text[:500]}")
         self._connection = connection
         return response.json()
 
+    def _ask_each_server(
+        self, servers: list[str], verb: str, request: BaseModel, headers: dict[str, str]
+    ) -> httpx.Response:
+        failures = []
+        found_at, self._found_at = self._found_at, None
+        for server in sorted(servers, key=lambda server: server != found_at):
+            try:
+                response = self._ask(f"{server}{addresses.URL_PREFIX}{TASK_ROUTES}/{verb}", request, headers)
+            except _NotThere as failure:
+                failures.append(str(failure))
+                continue
+            self._found_at = server if response.is_success else None
+            return response
+        raise _Retryable(" ".join([*failures, _WHERE_ADVICE]))
+
+    def _ask(self, url: str, request: BaseModel, headers: dict[str, str]) -> httpx.Response:
+        try:
+            response = self._client.post(url, json=request.model_dump(mode="json"), headers=headers)
+        except httpx.TransportError as error:
+            raise _NotThere(f"Cannot reach Timeliness at {url}: {error!r}.") from error
+        if response.status_code in (httpx.codes.NOT_FOUND, httpx.codes.METHOD_NOT_ALLOWED):
+            raise _NotThere(
+                f"There is no Timeliness at {url}. An API server that runs with `--apps execution` serves no plugins. "
+                "Any other needs this package, and a restart."
+            )
+        if response.is_redirect or response.status_code == httpx.codes.FORBIDDEN:
+            raise _NotThere(f"A proxy or a login in front of {url} answered {response.status_code}.")
+        return response
+
     @cached_property
     def _client(self) -> httpx.Client:
-        return httpx.Client(verify=_tls_context(), timeout=min(self.retry_timeout, 60))
+        # An address that swallows requests must leave time to try the next.
+        timeout = httpx.Timeout(min(self.retry_timeout, 60), connect=min(self.retry_timeout / 2, 10))
+        return httpx.Client(verify=_tls_context(), timeout=timeout)
 
 
-_WHERE_ADVICE = f"If the API server is elsewhere, put its URL in the host of the Connection {addresses.CONNECTION_ID}."
+_WHERE_ADVICE = (
+    "If it is elsewhere, put the URL of an API server that serves Airflow's UI in `[api] base_url` on this worker, or "
+    f"in the host of the Connection {addresses.CONNECTION_ID}, which overrides all settings."
+)
 
 
 def _log_retry(state: RetryCallState) -> None:
@@ -89,13 +120,13 @@ def _find_connection() -> Connection | None:
         return None
 
 
-def _server_url(connection: Connection | None) -> str:
+def _server_urls(connection: Connection | None) -> list[str]:
     if connection is None or not connection.host:
-        return addresses.api_server_url()
+        return addresses.api_server_urls()
     url = httpx.URL(
         connection.host if "://" in connection.host else f"{connection.schema or 'http'}://{connection.host}"
     )
-    return str(url.copy_with(port=connection.port or url.port)).rstrip("/").removesuffix(addresses.URL_PREFIX)
+    return [str(url.copy_with(port=connection.port or url.port)).rstrip("/").removesuffix(addresses.URL_PREFIX)]
 
 
 def _tls_context() -> ssl.SSLContext:

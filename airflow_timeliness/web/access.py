@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated
 
 from airflow.api_fastapi.app import get_auth_manager
@@ -9,11 +12,12 @@ from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
 from airflow.api_fastapi.auth.managers.models.resource_details import VariableDetails
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_asset
 from airflow.configuration import conf
-from airflow.models.variable import Variable
+from airflow.exceptions import AirflowConfigException
 from fastapi import Depends, Header, HTTPException
 
 from airflow_timeliness.common.addresses import CONNECTION_ID
 from airflow_timeliness.common.names import variable_key
+from airflow_timeliness.ledger.airflow import teams
 from airflow_timeliness.ledger.airflow.task_token import TaskToken
 from airflow_timeliness.ledger.db.transactions import Ledger, airflow_ledger
 
@@ -21,7 +25,13 @@ _task_token = TaskToken()
 
 
 async def the_ledger() -> Ledger:
-    return airflow_ledger()
+    try:
+        return airflow_ledger()
+    except (ValueError, AirflowConfigException) as wrong_setting:
+        raise HTTPException(503, str(wrong_setting)) from None
+
+
+TheLedger = Annotated[Ledger, Depends(the_ledger)]
 
 
 def from_a_task(authorization: Annotated[str, Header(include_in_schema=False)] = "") -> None:
@@ -30,32 +40,94 @@ def from_a_task(authorization: Annotated[str, Header(include_in_schema=False)] =
         raise HTTPException(401, detail, headers={"WWW-Authenticate": "Bearer"})
 
 
-def may_edit(user: BaseUser, source: str | None = None) -> bool:
-    """Whoever may change Variables may change rules and skips.
+@dataclass
+class Rights:
+    """What the user of one request may change. Whoever may change a source's Variable may change the source.
 
     Airflow's ``requires_access_variable`` asks the same, but with teams it takes the body of a form for JSON.
     """
-    details = VariableDetails()
-    if source is not None:
-        key = variable_key(source)
-        has_teams = conf.getboolean("core", "multi_team", fallback=False)
-        details = VariableDetails(key=key, team_name=Variable.get_team_name(key) if has_teams else None)
-    return get_auth_manager().is_authorized_variable(method="PUT", details=details, user=user)
+
+    user: BaseUser
+    ledger: Ledger
+    _by_team: dict[str | None, bool] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.user.get_name()[:250]
+
+    @cached_property
+    def may_change_any(self) -> bool:
+        """Keycloak grants an Op the Variables of their team alone, and not Variables as such."""
+        return self._may_change_for(None) or any(map(self._may_change_for, self._teams))
+
+    def may_change(self, source: str) -> bool:
+        """For showing buttons. It asks once for each team, as an auth manager may need a request for each answer."""
+        return self._may_change_for(self._teams_by_source.get(source))
+
+    def require(self, source: str | None) -> str:
+        """The user's name, for the audit log. None stands for a source that is gone."""
+        team = self._teams_by_source.get(source or "")
+        if not self._is_authorized(VariableDetails(key=source and variable_key(source), team_name=team)):
+            whose = f"the Variables of the team {team}" if team else "Variables that belong to no team"
+            raise HTTPException(403, f"Changing {source!r} needs the permission to edit {whose}.")
+        return self.name
+
+    def require_all(self, sources: Iterable[str]) -> str:
+        for source in sources:
+            if not self.may_change(source):
+                self.require(source)
+        return self.name
+
+    def require_for_alert(self, alert_id: int) -> str:
+        return self.require(teams.source_of_alert(self.ledger, alert_id))
+
+    def require_for_skip(self, skip_id: int) -> str:
+        return self.require(teams.source_of_skip(self.ledger, skip_id))
+
+    def _may_change_for(self, team: str | None) -> bool:
+        if team not in self._by_team:
+            self._by_team[team] = self._is_authorized(VariableDetails(team_name=team))
+        return self._by_team[team]
+
+    def _is_authorized(self, details: VariableDetails) -> bool:
+        return get_auth_manager().is_authorized_variable(method="PUT", details=details, user=self.user)
+
+    @cached_property
+    def _teams(self) -> list[str]:
+        return teams.team_names(self.ledger) if _has_teams() else []
+
+    @cached_property
+    def _teams_by_source(self) -> dict[str, str]:
+        return teams.teams_by_source(self.ledger) if _has_teams() else {}
 
 
-def editor_name(user: BaseUser, source: str | None = None) -> str:
-    if not may_edit(user, source):
+def _has_teams() -> bool:
+    return conf.getboolean("core", "multi_team", fallback=False)
+
+
+async def _rights(user: GetUserDep, ledger: TheLedger) -> Rights:
+    return Rights(user, ledger)
+
+
+TheRights = Annotated[Rights, Depends(_rights)]
+
+
+def _editor_rights(rights: TheRights) -> Rights:
+    if not rights.may_change_any:
         raise HTTPException(403, "This needs the permission to edit Variables, which the roles Op and Admin have.")
-    return user.get_name()[:250]
-
-
-def _editor(user: GetUserDep) -> str:
-    return editor_name(user)
+    return rights
 
 
 VIEWERS_ONLY = Depends(requires_access_asset("GET"))
-EDITORS_ONLY = Depends(_editor)
+EDITORS_ONLY = Depends(_editor_rights)
 
-TheLedger = Annotated[Ledger, Depends(the_ledger)]
-Editor = Annotated[str, EDITORS_ONLY]
-"""The name of a user who may change Variables."""
+EditorRights = Annotated[Rights, EDITORS_ONLY]
+"""Of a user who may change something. Call ``require`` for the source that is about to be changed."""
+
+
+async def _editor_name(rights: EditorRights) -> str:
+    return rights.name
+
+
+Editor = Annotated[str, Depends(_editor_name)]
+"""The name of such a user, for a change that concerns no one source."""

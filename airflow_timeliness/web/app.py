@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from airflow.api_fastapi.core_api.security import get_user
 from fastapi import Depends, FastAPI
-from sqlalchemy.exc import SQLAlchemyError
 
-from airflow_timeliness.ledger.airflow.task_token import ensure_token
 from airflow_timeliness.web import health_route, pages, rest, static_files, task_routes
 from airflow_timeliness.web.access import VIEWERS_ONLY
 from airflow_timeliness.web.body_limit import BodyLimit
 from airflow_timeliness.web.cross_site import refuse_other_sites
 from airflow_timeliness.web.errors import add_error_handlers
-
-log = logging.getLogger(__name__)
+from airflow_timeliness.web.start_up import StartUp
 
 
 @asynccontextmanager
-async def _lifespan(_: FastAPI) -> AsyncIterator[None]:
-    try:
-        ensure_token()
-    except SQLAlchemyError:
-        log.exception("Could not create the Connection for tasks. The first request from a task will try again.")
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    app.state.start_up.begin()
     yield
+    app.state.start_up.stop()
 
 
 def create_app() -> FastAPI:
@@ -39,6 +33,7 @@ def create_app() -> FastAPI:
         openapi_url=None,
         dependencies=[Depends(refuse_other_sites)],
     )
+    app.state.start_up = StartUp()
     app.add_middleware(BodyLimit)
     add_error_handlers(app)
     app.include_router(health_route.router)

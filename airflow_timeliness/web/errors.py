@@ -19,7 +19,7 @@ from airflow_timeliness.web.pages.page import Page
 
 log = logging.getLogger(__name__)
 
-_STATUS = {NotFound: 404, Conflict: 409, NotMigrated: 503}
+_STATUS = {NotFound: 404, Conflict: 409}
 _TITLES = {403: "Not allowed", 404: "Not found", 409: "Changed by someone else", 503: "Timeliness is not available"}
 _NOT_PAGES = ("/api/", "/tasks/", "/static/", "/health")
 
@@ -27,6 +27,7 @@ _NOT_PAGES = ("/api/", "/tasks/", "/static/", "/health")
 def add_error_handlers(app: FastAPI) -> None:
     app.add_exception_handler(HTTPException, _turned_away)
     app.add_exception_handler(LedgerError, _refused)
+    app.add_exception_handler(NotMigrated, _tables_not_ready)
     app.add_exception_handler(RuleError, _bad_rule)
     app.add_exception_handler(RequestValidationError, _malformed)
     for outage in (OperationalError, InterfaceError, PoolTimeoutError):
@@ -59,6 +60,10 @@ def _turned_away(request: Request, error: Exception) -> Response:
 def _refused(request: Request, error: Exception) -> Response:
     status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 400)
     return _answer(request, status, str(error))
+
+
+def _tables_not_ready(request: Request, error: Exception) -> Response:
+    return _answer(request, 503, request.app.state.start_up.tables_note or str(error))
 
 
 def _bad_rule(request: Request, error: Exception) -> Response:

@@ -11,6 +11,7 @@ from airflow_timeliness import protocol
 from airflow_timeliness.hooks.http_transport import HttpTransport, ServiceError
 from airflow_timeliness.ledger.db import tables
 from tests.support.deployment import Deployment
+from tests.support.servers import wait_for
 
 pytestmark = pytest.mark.xdist_group("service faults")
 
@@ -39,17 +40,13 @@ def token_of(airflow):
     return json.loads(airflow.cli("connections", "get", "timeliness_default", "-o", "json").stdout)[0]["password"]
 
 
-def test_a_recorder_outlasts_missing_tables_and_a_restart(airflow, record):
+def test_the_server_makes_missing_tables_and_a_recorder_outlasts_its_restart(airflow, record):
+    wait_for(lambda: "last_sweep_at" in airflow.client().get("/timeliness/health").text, "the tables")
     token = token_of(airflow)
-    with pytest.raises(ServiceError, match="Run `airflow db migrate`"):
-        record(token)
-    health = airflow.client().get("/timeliness/health")
-    assert (health.status_code, "airflow db migrate" in health.text) == (503, True)
-
     airflow.kill("api-server")
     with ThreadPoolExecutor() as threads:
         receipt = threads.submit(record, token, retry_timeout=240)
-        airflow.migrate().start_api_server()
+        airflow.start_api_server()
         assert receipt.result()["status"] == "In Time"
     assert len(airflow.timeliness("history", "orders")) == 1
 

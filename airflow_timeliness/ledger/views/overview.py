@@ -9,7 +9,7 @@ from enum import StrEnum
 from typing import Any
 
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, Select, Subquery, case, func, or_, select
+from sqlalchemy import ColumnElement, Select, Subquery, case, func, or_, select, true
 
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.alerts.listing import still_open
@@ -153,8 +153,7 @@ def _page(ranked: Subquery, severity: Severity | None, limit: int, offset: int) 
     invalid_rank = _RANK[Severity.INVALID_RULE]
     place = case(((row.invalid == 1) & (row.rank > invalid_rank), invalid_rank), else_=row.rank).label("place")
     narrow = select(row.source_id, row.past_id, row.name, row.deadline, place)
-    if severity:
-        narrow = narrow.where(row.invalid == 1 if severity is Severity.INVALID_RULE else row.rank == _RANK[severity])
+    narrow = narrow.where(_has(row, severity))
     narrow = narrow.order_by(place, row.deadline.is_(None), row.deadline, row.name)
     page = narrow.limit(limit).offset(offset).subquery("page")
 
@@ -216,6 +215,20 @@ def _skipped_until(tx: Transaction, rows: Sequence[AnyRow], moment: datetime) ->
         .order_by(skip.ends_at)
     )
     return {source_id: ends_at for source_id, ends_at in tx.db.execute(query) if ends_at < deadlines[source_id]}
+
+
+@reads
+def source_names(tx: Transaction, selection: Selection, *, severity: Severity | None = None) -> list[str]:
+    """Of all the sources that the overview lists under these filters."""
+    row = _ranked(selection, None, tx.now()).c
+    return list(tx.db.scalars(select(row.name).where(_has(row, severity)).order_by(row.source_id)))
+
+
+def _has(row: Any, severity: Severity | None) -> ColumnElement[bool]:
+    if severity is None:
+        return true()
+    wanted: ColumnElement[bool] = row.invalid == 1 if severity is Severity.INVALID_RULE else row.rank == _RANK[severity]
+    return wanted
 
 
 @reads

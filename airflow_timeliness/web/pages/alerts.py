@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 
 from airflow_timeliness.ledger.alerts.listing import acknowledge, list_alerts
 from airflow_timeliness.ledger.views.health import health
-from airflow_timeliness.web.access import Editor, TheLedger
+from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.pages.page import PageAsOf, ThePage
 from airflow_timeliness.web.parameters import PAGE_SIZE, Before, Id, Name
 
@@ -43,9 +43,9 @@ def alerts_page(
 
 @router.post("/acknowledge")
 def acknowledge_alert(
-    page: ThePage, ledger: TheLedger, by: Editor, id: Id, back: Annotated[str, Form()] = ""
+    page: ThePage, ledger: TheLedger, rights: EditorRights, id: Id, back: Annotated[str, Form()] = ""
 ) -> Response:
-    acknowledge(ledger, id, by=by)
+    acknowledge(ledger, id, by=rights.require_for_alert(id))
     if not back.startswith(f"{page.root}/"):
         return page.after("acknowledged", "alerts")
     return RedirectResponse(f"{back}{'&' if '?' in back else '?'}done=acknowledged", 303)

@@ -7,8 +7,6 @@ from typing import Annotated, Any
 from urllib.parse import quote, unquote, urlencode
 from zoneinfo import ZoneInfo
 
-from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
-from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import Depends, HTTPException, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -16,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from airflow_timeliness.common.addresses import URL_PREFIX, airflow_path
 from airflow_timeliness.common.times import zone_name
 from airflow_timeliness.ledger.views.history import DeliveryFacts
-from airflow_timeliness.web.access import may_edit
+from airflow_timeliness.web.access import Rights, TheRights
 from airflow_timeliness.web.pages import wording
 from airflow_timeliness.web.parameters import Text, moment
 from airflow_timeliness.web.static_files import static_version
@@ -41,11 +39,12 @@ _TEMPLATES.filters.update(wording.FILTERS)
 
 
 class Page:
-    def __init__(self, request: Request, user: BaseUser | None = None) -> None:
+    def __init__(self, request: Request, rights: Rights | None = None) -> None:
         self.request = request
         self.airflow = airflow_path()
         self.root = self.airflow + URL_PREFIX
-        self.may_edit = user is not None and may_edit(user)
+        self._rights = rights
+        self.may_edit = rights is not None and rights.may_change_any
         self.as_of: datetime | None = None
         # Airflow keeps the chosen zone in the browser. A script copies it to this cookie.
         self.asked_zone = unquote(request.cookies.get(ZONE_COOKIE, ""))[:100]
@@ -58,6 +57,10 @@ class Page:
     def may_act(self) -> bool:
         """The past cannot be changed."""
         return self.may_edit and self.as_of is None
+
+    def may_change(self, source: str) -> bool:
+        """With teams, an editor may change some sources and not others."""
+        return self.may_act and self._rights is not None and self._rights.may_change(source)
 
     def url(self, path: str = "", /, **query: object) -> str:
         """Of a page, at the moment being viewed."""
@@ -101,8 +104,8 @@ def _in_address(value: object) -> str:
     return value.astimezone(UTC).isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else str(value)
 
 
-def _page(request: Request, user: GetUserDep) -> Page:
-    return Page(request, user)
+def _page(request: Request, rights: TheRights) -> Page:
+    return Page(request, rights)
 
 
 ThePage = Annotated[Page, Depends(_page)]

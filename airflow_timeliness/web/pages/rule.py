@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, Depends, Request, Response
 from starlette.datastructures import FormData
 
@@ -19,7 +18,7 @@ from airflow_timeliness.ledger.sources.rulebook import RuleText, get_rule, set_r
 from airflow_timeliness.ledger.views.preview import preview_rule
 from airflow_timeliness.rules.models import Learned
 from airflow_timeliness.rules.parsing import RuleError, parse_rule
-from airflow_timeliness.web.access import EDITORS_ONLY, TheLedger, editor_name
+from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.pages import rule_form
 from airflow_timeliness.web.pages.page import Page, ThePage
 from airflow_timeliness.web.parameters import Name
@@ -67,9 +66,9 @@ async def _form(request: Request) -> FormData:
     return await request.form(max_files=0)
 
 
-@router.post("/rule", dependencies=[EDITORS_ONLY])
+@router.post("/rule")
 def submit_rule(
-    page: ThePage, ledger: TheLedger, user: GetUserDep, form: Annotated[FormData, Depends(_form)], name: Name = ""
+    page: ThePage, ledger: TheLedger, rights: EditorRights, form: Annotated[FormData, Depends(_form)], name: Name = ""
 ) -> Response:
     """Saves only for the button that says so. The others show the draft again, with its preview."""
     values = None if "text" in form else rule_form.submitted_values(form)
@@ -86,7 +85,7 @@ def submit_rule(
         draft.problems["name"] = str(error) if draft.name.strip() else "A source needs a name."
         return _editor(page, ledger, draft, status=422)
     try:
-        set_rule(ledger, draft.name, draft.text(), by=editor_name(user, draft.name), replaces=draft.version)
+        set_rule(ledger, draft.name, draft.text(), by=rights.require(draft.name), replaces=draft.version)
     except Conflict:
         theirs = get_rule(ledger, draft.name)
         # Having been shown the other text, the user may replace it by saving again.
@@ -136,7 +135,7 @@ def _editor(
         preview=preview,
         theirs=theirs,
         kept_elsewhere=kept_elsewhere,
-        is_read_only=bool(kept_elsewhere) or not page.may_edit,
+        is_read_only=bool(kept_elsewhere) or not (page.may_edit if draft.is_new else page.may_change(draft.name)),
         modes=rule_form.MODE_LABELS,
         sections=rule_form.SECTIONS,
         field_keys=["name", *(one.key for one in rule_form.FIELDS if draft.values)],

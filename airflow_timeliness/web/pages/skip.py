@@ -11,10 +11,10 @@ from pydantic import BaseModel
 from airflow_timeliness.ledger.db.transactions import Ledger
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
 from airflow_timeliness.ledger.sources import skips
-from airflow_timeliness.ledger.views.overview import Selection, get_detail, get_overview
+from airflow_timeliness.ledger.views.overview import Selection, get_detail, get_overview, source_names
 from airflow_timeliness.ledger.views.preview import next_deadlines
 from airflow_timeliness.ledger.views.status import get_status
-from airflow_timeliness.web.access import EDITORS_ONLY, Editor, TheLedger
+from airflow_timeliness.web.access import EDITORS_ONLY, EditorRights, TheLedger
 from airflow_timeliness.web.pages.page import Page, ThePage
 from airflow_timeliness.web.parameters import Id, Name, Text, moment
 
@@ -39,8 +39,14 @@ def skip_page(page: ThePage, ledger: TheLedger, name: Name = "", tag: Text = Non
 
 @router.post("/skip")
 def declare_skip(
-    page: ThePage, ledger: TheLedger, by: Editor, form: Annotated[SkipForm, Form()], name: Name = "", tag: Text = None
+    page: ThePage,
+    ledger: TheLedger,
+    rights: EditorRights,
+    form: Annotated[SkipForm, Form()],
+    name: Name = "",
+    tag: Text = None,
 ) -> Response:
+    by = rights.require_all(source_names(ledger, Selection(tag=tag))) if tag else rights.require(name)
     try:
         start = end = None
         if form.extent == "span":
@@ -76,5 +82,5 @@ def _form(
 
 
 @router.post("/cancel-skip")
-def cancel_skip(page: ThePage, ledger: TheLedger, by: Editor, id: Id) -> Response:
-    return page.after("cancelled", "source", name=skips.cancel_skip(ledger, id, by=by).source)
+def cancel_skip(page: ThePage, ledger: TheLedger, rights: EditorRights, id: Id) -> Response:
+    return page.after("cancelled", "source", name=skips.cancel_skip(ledger, id, by=rights.require_for_skip(id)).source)

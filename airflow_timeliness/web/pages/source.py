@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
-from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, Form, Response
 
 from airflow_timeliness import protocol
@@ -18,7 +17,7 @@ from airflow_timeliness.ledger.views.history import ListedDelivery, get_delivery
 from airflow_timeliness.ledger.views.overview import get_detail
 from airflow_timeliness.ledger.views.report import get_report
 from airflow_timeliness.ledger.views.timeline import get_timeline
-from airflow_timeliness.web.access import EDITORS_ONLY, TheLedger, editor_name
+from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.pages.chart import Chart
 from airflow_timeliness.web.pages.check_results import check_results
 from airflow_timeliness.web.pages.page import PageAsOf, ThePage
@@ -96,9 +95,9 @@ def delivery_page(page: PageAsOf, ledger: TheLedger, name: Name, id: Id) -> Resp
     return page.render("delivery.html", name=name, delivery=delivery, checks=check_results(delivery))
 
 
-@router.post("/switch", dependencies=[EDITORS_ONLY])
+@router.post("/switch")
 def switch(
-    page: ThePage, ledger: TheLedger, user: GetUserDep, name: protocol.SourceName, enabled: Annotated[bool, Form()]
+    page: ThePage, ledger: TheLedger, rights: EditorRights, name: protocol.SourceName, enabled: Annotated[bool, Form()]
 ) -> Response:
-    set_enabled(ledger, name, enabled=enabled, by=editor_name(user, name))
+    set_enabled(ledger, name, enabled=enabled, by=rights.require(name))
     return page.after("enabled" if enabled else "disabled", "source", name=name)

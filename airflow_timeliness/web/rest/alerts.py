@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from airflow_timeliness.ledger.alerts import listing
 from airflow_timeliness.ledger.alerts.listing import Alert
-from airflow_timeliness.web.access import Editor, TheLedger
+from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Before, Id, Limit, Text, When, moment
 
 router = APIRouter(tags=["Alerts"])
@@ -32,6 +32,6 @@ def list_alerts(
 
 
 @router.post("/alerts/{alert_id}/acknowledgement", status_code=204, response_model=None)
-def acknowledge_alert(ledger: TheLedger, by: Editor, alert_id: Id) -> None:
+def acknowledge_alert(ledger: TheLedger, rights: EditorRights, alert_id: Id) -> None:
     """Keeps who and when, and stops the reminders of its outage. The first acknowledgement stands."""
-    listing.acknowledge(ledger, alert_id, by=by)
+    listing.acknowledge(ledger, alert_id, by=rights.require_for_alert(alert_id))

@@ -13,7 +13,7 @@ from airflow_timeliness.ledger.views import history, timeline
 from airflow_timeliness.ledger.views.history import Delivery, ListedDelivery
 from airflow_timeliness.ledger.views.status import get_status
 from airflow_timeliness.ledger.views.timeline import Timeline
-from airflow_timeliness.web.access import EDITORS_ONLY, TheLedger
+from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.downloads import CsvResponse, csv_download
 from airflow_timeliness.web.parameters import PAGE_SIZE, Before, Id, Limit, Name, When, moment, period
 
@@ -37,9 +37,10 @@ class Deliveries(BaseModel):
     deliveries: list[ListedDelivery]
 
 
-@router.post("/deliveries", dependencies=[EDITORS_ONLY])
-def record_delivery(ledger: TheLedger, delivery: NewDelivery) -> protocol.Receipt:
+@router.post("/deliveries")
+def record_delivery(ledger: TheLedger, rights: EditorRights, delivery: NewDelivery) -> protocol.Receipt:
     """Record a delivery, at the server's time."""
+    rights.require(delivery.source)
     return record(ledger, protocol.Record(**delivery.model_dump()))
 
 

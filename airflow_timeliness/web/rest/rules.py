@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from typing import Annotated, Any
 
-from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -15,7 +14,7 @@ from airflow_timeliness.ledger.sources.rulebook import RuleText
 from airflow_timeliness.ledger.views import overview, preview
 from airflow_timeliness.ledger.views.overview import SourceDetail
 from airflow_timeliness.ledger.views.preview import Preview
-from airflow_timeliness.web.access import EDITORS_ONLY, TheLedger, editor_name
+from airflow_timeliness.web.access import EDITORS_ONLY, EditorRights, TheLedger
 from airflow_timeliness.web.parameters import Name
 
 NewName = Annotated[protocol.SourceName, Query(description="The source's name. It need not exist yet.")]
@@ -49,10 +48,10 @@ def get_rule(ledger: TheLedger, source: Name) -> RuleText:
     return rulebook.get_rule(ledger, source)
 
 
-@router.put("/rule", dependencies=[EDITORS_ONLY], responses={409: {"description": "Someone else changed it first."}})
-def set_rule(ledger: TheLedger, user: GetUserDep, source: NewName, new: NewRule) -> RuleText:
+@router.put("/rule", responses={409: {"description": "Someone else changed it first."}})
+def set_rule(ledger: TheLedger, rights: EditorRights, source: NewName, new: NewRule) -> RuleText:
     """Write the Variable and put its rule in force. A bad rule gets 422, with `problems` by key."""
-    rulebook.set_rule(ledger, source, new.text, by=editor_name(user, source), replaces=new.version)
+    rulebook.set_rule(ledger, source, new.text, by=rights.require(source), replaces=new.version)
     return rulebook.get_rule(ledger, source)
 
 
@@ -62,8 +61,8 @@ def preview_rule(ledger: TheLedger, source: NewName, draft: Draft) -> Preview:
     return preview.preview_rule(ledger, source, draft.text)
 
 
-@router.put("/rule/enabled", dependencies=[EDITORS_ONLY])
-def set_enabled(ledger: TheLedger, user: GetUserDep, source: NewName, switch: Switch) -> SourceDetail:
+@router.put("/rule/enabled")
+def set_enabled(ledger: TheLedger, rights: EditorRights, source: NewName, switch: Switch) -> SourceDetail:
     """Enable or disable a source. The other keys of its rule stay."""
-    enable.set_enabled(ledger, source, enabled=switch.enabled, by=editor_name(user, source))
+    enable.set_enabled(ledger, source, enabled=switch.enabled, by=rights.require(source))
     return overview.get_detail(ledger, source)

@@ -9,7 +9,8 @@ from airflow_timeliness import protocol
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources import skips
 from airflow_timeliness.ledger.sources.skips import MAX_REASON_CHARS, DeclaredSkip
-from airflow_timeliness.web.access import Editor, TheLedger
+from airflow_timeliness.ledger.views.overview import Selection, source_names
+from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Id, Limit, Name, Offset, Text, moment
 
 router = APIRouter(tags=["Skips"])
@@ -36,20 +37,22 @@ def list_skips(ledger: TheLedger, source: Name, limit: Limit = PAGE_SIZE, offset
 
 
 @router.post("/skips", status_code=201)
-def declare_skip(ledger: TheLedger, by: Editor, new: NewSkip) -> Skips:
+def declare_skip(ledger: TheLedger, rights: EditorRights, new: NewSkip) -> Skips:
     """Skip the pending deadline or a span, of a source or of all with a tag.
 
     A time without an offset is in the zone of each source's rule.
     """
     start, end = moment(new.start, None), moment(new.end, None, end_of_day=True)
     if new.source and not new.tag:
+        by = rights.require(new.source)
         return Skips(skips=[skips.skip_source(ledger, new.source, by=by, reason=new.reason, start=start, end=end)])
     if new.tag and not new.source:
+        by = rights.require_all(source_names(ledger, Selection(tag=new.tag)))
         return Skips(skips=skips.skip_tag(ledger, new.tag, by=by, reason=new.reason, start=start, end=end))
     raise LedgerError("Give either a source or a tag.")
 
 
 @router.delete("/skips/{skip_id}")
-def cancel_skip(ledger: TheLedger, by: Editor, skip_id: Id) -> DeclaredSkip:
+def cancel_skip(ledger: TheLedger, rights: EditorRights, skip_id: Id) -> DeclaredSkip:
     """Restore its deadlines that are still ahead. The skip stays on record."""
-    return skips.cancel_skip(ledger, skip_id, by=by)
+    return skips.cancel_skip(ledger, skip_id, by=rights.require_for_skip(skip_id))
