@@ -27,10 +27,12 @@ def teams_by_source(tx: Transaction) -> dict[str, str]:
 @reads
 def source_of_alert(tx: Transaction, alert_id: int) -> str | None:
     query = select(tables.source.c.name).join_from(tables.alert, tables.source)
-    return tx.db.scalar(query.where(tables.alert.c.id == alert_id))
+    name: str | None = tx.db.scalar(query.where(tables.alert.c.id == alert_id))
+    return name
 
 
 @reads
 def source_of_skip(tx: Transaction, skip_id: int) -> str | None:
     query = select(tables.source.c.name).join_from(tables.skip, tables.source)
-    return tx.db.scalar(query.where(tables.skip.c.id == skip_id))
+    name: str | None = tx.db.scalar(query.where(tables.skip.c.id == skip_id))
+    return name
