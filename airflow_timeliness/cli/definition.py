@@ -23,8 +23,8 @@ AS_OF = Arg(("--as-of",), metavar="TIME", help=f"As things stood at a past momen
 LIMIT = Arg(("--limit",), type=positive_int(allow_zero=False), help="Only so many of the latest")
 TIMEZONE = Arg(("--timezone",), metavar="ZONE", help="The zone of times without an offset, and of the times shown")
 PAST_DELIVERIES = (
-    Arg(("--dag",), metavar="DAG_ID", help="Take the deliveries from Airflow's record of a task of this DAG"),
-    Arg(("--task",), metavar="TASK_ID", help="That task. Each successful try is a delivery"),
+    Arg(("--dag",), metavar="DAG_ID", help="Take the deliveries from Airflow's record of this DAG's runs"),
+    Arg(("--task",), metavar="TASK_ID", help="Or of this task of it. Each successful try is a delivery"),
     Arg(("--map-index",), metavar="INDEX", help="Only this instance of a mapped task, by its number or its name"),
     Arg(("--asset",), metavar="NAME_OR_URI", help="Take them from this asset's events"),
     Arg(("--csv",), metavar="FILE", help="Take them from the delivered_at column of a file, or - for standard input"),

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import json
 from argparse import Namespace
 from functools import partial
 
 from airflow_timeliness.cli.progress import tracked
 from airflow_timeliness.cli.terminal import command, show, tell, user, zone_of
-from airflow_timeliness.common.names import checked_name
+from airflow_timeliness.common.names import checked_name, variable_key
 from airflow_timeliness.common.times import moment_text
-from airflow_timeliness.ledger.airflow.past_runs import asset_deliveries, task_deliveries
+from airflow_timeliness.ledger.airflow.past_runs import recorded_deliveries
 from airflow_timeliness.ledger.db.transactions import airflow_ledger
 from airflow_timeliness.ledger.transfer import history_import
 from airflow_timeliness.ledger.transfer.past_deliveries import LeftOut, PastDelivery
-from airflow_timeliness.ledger.views.status import get_status
+from airflow_timeliness.ledger.views.history import list_deliveries
+from airflow_timeliness.ledger.views.overview import get_detail
+from airflow_timeliness.rules.targets import target_of
 
-ORIGINS = "--dag with --task, --asset, or --csv"
+ORIGINS = "--dag, --asset or --csv"
 _WHY_LEFT_OUT = {
     LeftOut.REPEATED: "given more than once",
     LeftOut.ALREADY_THERE: "already there",
@@ -27,8 +30,8 @@ _WHY_LEFT_OUT = {
 
 def past_deliveries(args: Namespace) -> list[PastDelivery] | None:
     """None if the arguments name no place to take them from. A file needs no database."""
-    if (args.dag is None) != (args.task is None):
-        raise ValueError("--dag and --task go together. Name the task that sees the source's rows, and its DAG.")
+    if args.task is not None and args.dag is None:
+        raise ValueError("--task goes with --dag. Name the task that sees the source's rows, and its DAG.")
     if sum(origin is not None for origin in (args.dag, args.asset, args.csv)) > 1:
         raise ValueError(f"Give only one of {ORIGINS}.")
     if args.map_index is not None and args.task is None:
@@ -39,12 +42,10 @@ def past_deliveries(args: Namespace) -> list[PastDelivery] | None:
 
         zone = zone_of(args) if args.timezone else None
         return [PastDelivery(at) for at in read_history_file(args.csv, zone, args.date_order)]
-    if args.asset is not None:
-        return asset_deliveries(airflow_ledger(), args.asset)
-    if args.dag is None:
+    if (target := target_of(args.asset, args.dag, args.task)) is None:
         return None
-    found = task_deliveries(airflow_ledger(), args.dag, args.task, args.map_index)
-    if args.map_index is None and any(delivery.map_index != -1 for delivery in found):
+    found = recorded_deliveries(airflow_ledger(), target, args.map_index)
+    if args.task and args.map_index is None and any(delivery.map_index != -1 for delivery in found):
         tell("The task is mapped, so each run counts once, by its last success. --map-index takes a single instance.")
     return found
 
@@ -63,6 +64,17 @@ def import_history(args: Namespace) -> None:
     show([row], args, columns=["source", "imported", "first", "last", "left_out"])
     for why, count in (+report.left_out).items():
         tell(f"Left out {count:,}: {_WHY_LEFT_OUT[why]}.")
-    if report.imported and (standing := get_status(ledger, name)).deadline:
+    if report.imported and (standing := get_detail(ledger, name)).deadline:
         rule = f"{standing.rule}: {standing.explanation}" if standing.explanation else standing.rule
         tell(f"{rule}. The pending deadline is {moment_text(standing.deadline, zone)}.")
+    if report.imported and args.csv is None:
+        _say_if_nothing_records(name, args)
+
+
+def _say_if_nothing_records(name: str, args: Namespace) -> None:
+    ledger = airflow_ledger()
+    [latest] = list_deliveries(ledger, name, limit=1)
+    if latest.imported and not get_detail(ledger, name).definition.keys() & {"asset", "dag"}:
+        keys = {key: getattr(args, key) for key in ("asset", "dag", "task") if getattr(args, key)}
+        add = f"add {json.dumps(keys)} to the Variable {variable_key(name)!r}, or " if args.map_index is None else ""
+        tell(f"Nothing records its next delivery yet, so it would be missed: {add}give its DAG a recorder.")

@@ -44,7 +44,8 @@ def test_import_history_from_a_real_dag_run(local_world, timeliness, run_dag):
     """
     run = run_dag(dag)
     local_world.go(datetime.now(UTC))
-    assert timeliness("import-history", "orders", "--dag", "shop", "--task", "profile").code == 0
+    told = timeliness("import-history", "orders", "--dag", "shop", "--task", "profile").err
+    assert 'add {"dag": "shop", "task": "profile"} to the Variable' in told
     [delivery] = local_world.history()
     assert (delivery.run_id, delivery.task_id, delivery.run_type) == (run.run_id, "profile", "manual")
 
@@ -53,9 +54,9 @@ def test_import_history_from_a_real_dag_run(local_world, timeliness, run_dag):
     ("arguments", "message"),
     [
         (["import-history", "orders"], "Say where the history comes from"),
-        (["import-history", "orders", "--dag", "shop"], "--dag and --task go together"),
+        (["import-history", "orders", "--task", "copy"], "--task goes with --dag"),
         (["import-history", "orders", "--asset", "a", "--csv", "b"], "only one of"),
-        (["import-history", "orders", "--asset", "rates"], "no asset with the name or URI 'rates'"),
+        (["import-history", "orders", "--asset", "rates"], "Airflow knows no asset 'rates'"),
         (["import-history", "orders", "--csv", "missing.csv"], "No such file"),
         (["backtest"], "Name a source"),
         (["backtest", "orders"], "There is no source 'orders'"),

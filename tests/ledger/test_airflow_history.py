@@ -5,9 +5,10 @@ from airflow.models.taskinstance import TaskInstance
 from airflow.models.taskinstancehistory import TaskInstanceHistory
 
 from airflow_timeliness.ledger.airflow import airflow_tables
-from airflow_timeliness.ledger.airflow.past_runs import asset_deliveries, task_deliveries
+from airflow_timeliness.ledger.airflow.past_runs import recorded_deliveries
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.transfer.history_import import import_history
+from airflow_timeliness.rules.targets import AssetTarget, TaskTarget
 from tests.support.world import DAILY, at
 
 
@@ -21,7 +22,7 @@ def tried(world, run, ended, *, state="success", try_number=1, map_index=-1, nam
 
 
 def found(world, **options):
-    return sorted(task_deliveries(world.ledger, "load", "profile", **options))
+    return recorded_deliveries(world.ledger, TaskTarget("load", "profile"), **options)
 
 
 def test_each_successful_try_is_a_delivery_and_nothing_else_is(world):
@@ -66,7 +67,7 @@ def test_a_mapped_task_delivers_once_per_run(world, map_index, ended):
 def test_an_asset_event_has_the_run_that_sent_it(local_world):
     local_world.asset_event("1 05:00", local_world.run("1 04:00", run_type="manual"))
     local_world.asset_event("2 05:00")
-    events = sorted(asset_deliveries(local_world.ledger, "rates"))
+    events = sorted(recorded_deliveries(local_world.ledger, AssetTarget("rates")))
     assert [event.run and event.run.run_type for event in events] == ["manual", None]
 
 
@@ -74,11 +75,11 @@ def test_an_asset_event_has_the_run_that_sent_it(local_world):
     ("dag", "task", "message"),
     [
         ("laod", "profile", "no DAG 'laod'. Did you mean 'load'"),
-        ("load", "profil", "has a task 'profil'. Did you mean 'profile'"),
-        ("load", "profile", "no record of a successful try"),
+        ("load", "profil", "has no task 'profil'. Did you mean 'profile'"),
+        ("load", "profile", "no record of successes of the task profile"),
     ],
 )
 def test_finding_nothing_is_an_error_that_says_why(local_world, dag, task, message):
     tried(local_world, local_world.run("1 05:00"), "1 05:01", state="failed")
     with pytest.raises(LedgerError, match=message):
-        task_deliveries(local_world.ledger, dag, task)
+        recorded_deliveries(local_world.ledger, TaskTarget(dag, task))

@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import select
 
 from airflow_timeliness import replay
-from airflow_timeliness.ledger.airflow.past_runs import asset_deliveries
+from airflow_timeliness.ledger.airflow.past_runs import recorded_deliveries
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.errors import Conflict, LedgerError, NotFound
 from airflow_timeliness.ledger.sources.skips import skip_source
@@ -14,6 +14,7 @@ from airflow_timeliness.ledger.transfer.history_import import import_history
 from airflow_timeliness.ledger.transfer.past_deliveries import LeftOut, PastDelivery, TooMany
 from airflow_timeliness.ledger.views.history import list_deliveries
 from airflow_timeliness.ledger.views.status import list_statuses
+from airflow_timeliness.rules.targets import AssetTarget
 from tests.support.world import DAILY, at
 
 DAY, MINUTE = timedelta(days=1), timedelta(minutes=1)
@@ -131,7 +132,7 @@ def test_the_task_before_the_first_live_recorder_is_the_same_delivery(local_worl
 def test_an_asset_event_is_one_delivery_whether_the_rule_or_the_import_comes_first(world):
     for when in ("3 05:00", "4 05:00", "5 05:00"):
         world.asset_event(when)
-    assert load(world, asset_deliveries(world.go("5 05:01"), "rates")).imported == 3
+    assert load(world, recorded_deliveries(world.go("5 05:01"), AssetTarget("rates"))).imported == 3
     world.watch({"asset": "rates"}, "5 05:01:30")
     world.asset_event("6 05:00")
     assert load(world, asset_deliveries(world.go("6 05:00:30"), "s3://bucket/rates")).imported == 0

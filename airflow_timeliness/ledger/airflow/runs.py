@@ -1,0 +1,141 @@
+"""Airflow's runs of DAGs and tries of tasks, and which of them delivered."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any, NamedTuple, cast
+
+from airflow.models.dag import DagModel
+from airflow.models.dagrun import DagRun
+from airflow.models.taskinstance import TaskInstance
+from airflow.models.taskinstancehistory import TaskInstanceHistory
+from sqlalchemy import Connection, Select, Table, func, select
+
+from airflow_timeliness.common.times import in_utc
+from airflow_timeliness.ledger.airflow.task_graphs import leaves, tasks_of
+from airflow_timeliness.ledger.db.transactions import AnyRow, batches
+from airflow_timeliness.schedule.terms import Run
+
+dag = cast(Table, DagModel.__table__)
+dag_run = cast(Table, DagRun.__table__)
+latest_try = cast(Table, TaskInstance.__table__)
+_earlier_try = cast(Table, TaskInstanceHistory.__table__)
+_run, _try = dag_run.c, latest_try.c
+
+_FAILED = ("failed", "upstream_failed")
+_NOTHING_LACKING = ("success", "skipped", "removed")
+
+
+class Success(NamedTuple):
+    at: datetime
+    run_id: str
+    map_index: int | None = None
+    is_of_all_instances: bool = False
+
+
+def runs_by_id(db: Connection, dag_id: str, run_ids: Collection[str]) -> dict[str, Run]:
+    """Each with the scheduled run that followed it, which for a slow or cleared run is not the DAG's next."""
+    of_dag = _run.dag_id == dag_id
+    query = select(_run.run_id, _run.run_type, _run.run_after).where(of_dag)
+    rows = [row for batch in batches(list(run_ids)) for row in db.execute(query.where(_run.run_id.in_(batch)))]
+    if not rows:
+        return {}
+    later = select(_run.run_after).where(_run.run_after > min(row.run_after for row in rows))
+    scheduled = sorted(map(in_utc, db.scalars(later.where(of_dag, _run.run_type == "scheduled"))))
+    to_come = db.scalar(select(dag.c.next_dagrun_create_after).where(dag.c.dag_id == dag_id))
+    following = [*scheduled, to_come and in_utc(to_come)]
+    return {run_id: Run(str(kind), in_utc(at), following[bisect_right(scheduled, at)]) for run_id, kind, at in rows}
+
+
+def run_end_times(dag_id: str) -> Select[Any]:
+    return select(_run.end_date.label("at")).where(_run.dag_id == dag_id, _run.state == "success")
+
+
+def successful_runs(db: Connection, dag_id: str, after: datetime, until: datetime) -> list[Success]:
+    """Airflow calls a run green whatever failed before its last tasks, and if all of those were skipped. We do not."""
+    query = run_end_times(dag_id).add_columns(_run.run_id, _run.created_dag_version_id.label("version_id"))
+    green = db.execute(query.where(_run.end_date > after, _run.end_date <= until)).all()
+    leaves_of = cache(lambda version_id: leaves(tasks_of(db, dag_id, version_id)))
+    delivered = []
+    for batch in batches(green):
+        tasks_in = partial(_tasks_in_states, db, dag_id)
+        failed = tasks_in([run.run_id for run in batch], _FAILED)
+        with_skips = tasks_in([run.run_id for run in batch if run.run_id not in failed], ["skipped"])
+        succeeded = tasks_in(list(with_skips), ["success"])
+        for run in batch:
+            if run.run_id in with_skips:
+                done = succeeded.get(run.run_id, set())
+                # Of a DAG whose structure is gone, any task may have been a leaf.
+                last_tasks = leaves_of(run.version_id) & (done | with_skips[run.run_id]) or done
+                if done.isdisjoint(last_tasks):
+                    continue
+            if run.run_id not in failed:
+                delivered.append(Success(in_utc(run.at), run.run_id))
+    return delivered
+
+
+def _tasks_in_states(db: Connection, dag_id: str, run_ids: Sequence[str], states: Sequence[str]) -> dict[str, set[str]]:
+    found = defaultdict(set)
+    if run_ids:
+        query = select(_try.run_id, _try.task_id).where(_try.dag_id == dag_id, _try.run_id.in_(run_ids))
+        for run_id, task_id in db.execute(query.where(_try.state.in_(states)).distinct()):
+            found[run_id].add(task_id)
+    return dict(found)
+
+
+def task_end_times(dag_id: str, task_id: str) -> Select[Any]:
+    succeeded = (_try.dag_id == dag_id, _try.task_id == task_id, _try.state == "success")
+    return select(func.max(_try.end_date).label("at")).where(*succeeded).group_by(_try.run_id)
+
+
+def task_successes(
+    db: Connection, dag_id: str, task_id: str, after: datetime, until: datetime, map_index: str | None = None
+) -> list[Success]:
+    """Each successful try, also of runs that were cleared since.
+
+    A mapped task succeeds once per run, when none of its instances is lacking. ``map_index`` picks one instance
+    instead, by its number or its ``map_index_template`` name.
+    """
+    earlier, latest = (_tries(db, table, dag_id, task_id, after, map_index) for table in (_earlier_try, latest_try))
+    as_a_whole = {row.run_id for row in latest if row.map_index >= 0} if map_index is None else set()
+    instances = defaultdict(list)
+    for row in latest:
+        instances[row.run_id].append(row)
+    # A try that is being cleared can be in both tables.
+    found = {
+        Success(in_utc(row.end_date), row.run_id, row.map_index)
+        for row in (*earlier, *latest)
+        if _has_succeeded(row) and (row.map_index < 0 or map_index is not None)
+    }
+    for run_id in as_a_whole:
+        rows = instances[run_id]
+        if all(row.state in _NOTHING_LACKING for row in rows) and any(map(_has_succeeded, rows)):
+            last = max((row for row in rows if row.end_date), key=attrgetter("end_date"))
+            found.add(Success(in_utc(last.end_date), run_id, last.map_index, is_of_all_instances=True))
+    return [success for success in found if after < success.at <= until]
+
+
+def _has_succeeded(row: AnyRow) -> bool:
+    # A task that someone marked as a success before it ever ran has had no try.
+    return bool(row.state == "success" and row.end_date and row.try_number)
+
+
+def _tries(
+    db: Connection, table: Table, dag_id: str, task_id: str, after: datetime, map_index: str | None
+) -> Sequence[AnyRow]:
+    """Of the runs that had not ended by then."""
+    tries = table.c
+    query = (
+        select(tries.run_id, tries.map_index, tries.try_number, tries.state, tries.end_date)
+        .join_from(dag_run, table, (tries.dag_id == _run.dag_id) & (tries.run_id == _run.run_id))
+        .where(_run.dag_id == dag_id, tries.task_id == task_id, _run.end_date.is_(None) | (_run.end_date > after))
+    )
+    if map_index is not None:
+        is_number = map_index.isdecimal() and int(map_index) < 2**31
+        query = query.where(tries.map_index == int(map_index) if is_number else tries.rendered_map_index == map_index)
+    return db.execute(query).all()

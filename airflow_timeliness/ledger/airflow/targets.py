@@ -1,0 +1,118 @@
+"""The deliveries that Airflow has on record for an asset, a DAG or a task, read in one way for all three."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+from functools import cache, cached_property
+from operator import attrgetter
+from typing import Any
+
+from sqlalchemy import Connection, Select, select
+
+from airflow_timeliness.common.text import did_you_mean, quoted
+from airflow_timeliness.common.times import in_utc
+from airflow_timeliness.ledger.airflow import assets, runs
+from airflow_timeliness.ledger.airflow.task_graphs import tasks_of
+from airflow_timeliness.ledger.db.transactions import batches
+from airflow_timeliness.ledger.deliveries.judge import request_digest
+from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery
+from airflow_timeliness.rules.targets import AssetTarget, DagTarget, Target, TaskTarget
+
+EVER = datetime(1970, 1, 2, tzinfo=UTC)
+# Finding a similar name compares it with every one that Airflow has.
+_MOST_HINTS = 20
+_MOST_NAMES_COMPARED = 20_000
+
+
+class Records:
+    """Spans run from just after their start up to and including their end."""
+
+    def __init__(self, db: Connection, target: Target, *, map_index: str | None = None) -> None:
+        self._db, self._target, self._map_index = db, target, map_index
+
+    def times(self, after: datetime, until: datetime, *, limit: int, latest_first: bool = False) -> list[datetime]:
+        """When it may have delivered. That is far cheaper to find than whether it did."""
+        at = self._times().subquery().c.at
+        query = select(at).where(at > after, at <= until).order_by(at.desc() if latest_first else at)
+        return [in_utc(moment) for moment in self._db.scalars(query.limit(limit))]
+
+    def deliveries(self, after: datetime, until: datetime) -> list[PastDelivery]:
+        """Oldest first, and without their runs. Each has the same digest whenever it is read."""
+        return sorted(self._deliveries(after, until), key=attrgetter("at"))
+
+    def latest(self, count: int, after: datetime, until: datetime) -> list[PastDelivery]:
+        """At most about so many, with their runs."""
+        times = self.times(after, until, limit=count + 1, latest_first=True)
+        return self.with_runs(self.deliveries(times[count] if len(times) > count else after, until))
+
+    def with_runs(self, deliveries: Collection[PastDelivery]) -> list[PastDelivery]:
+        run_ids = defaultdict(set)
+        for delivery in deliveries:
+            if delivery.dag_id and delivery.run_id:
+                run_ids[delivery.dag_id].add(delivery.run_id)
+        found: dict[str | None, Any] = {dag: runs.runs_by_id(self._db, dag, ids) for dag, ids in run_ids.items()}
+        return [one._replace(run=found.get(one.dag_id, {}).get(one.run_id)) for one in deliveries]
+
+    @cached_property
+    def _assets(self) -> assets.Found:
+        assert isinstance(self._target, AssetTarget)
+        return assets.find_assets(self._db, [self._target.asset]).get(self._target.asset, assets.Found())
+
+    def _times(self) -> Select[Any]:
+        match self._target:
+            case AssetTarget():
+                return assets.event_times(self._assets)
+            case DagTarget(dag_id):
+                return runs.run_end_times(dag_id)
+            case TaskTarget(dag_id, task_id):
+                return runs.task_end_times(dag_id, task_id)
+
+    def _deliveries(self, after: datetime, until: datetime) -> Iterable[PastDelivery]:
+        match self._target:
+            case AssetTarget():
+                for id_, time, *task in self._db.execute(assets.events(self._assets, after, until)):
+                    # The time is part of it because ids start again in another Airflow, to which a history may move.
+                    digest = request_digest("asset event", id_, in_utc(time).isoformat())
+                    yield PastDelivery(in_utc(time), None, *task)._replace(request_digest=digest)
+            case DagTarget(dag_id):
+                for run in runs.successful_runs(self._db, dag_id, after, until):
+                    digest = request_digest("DAG run", dag_id, run.run_id, run.at.isoformat())
+                    yield PastDelivery(run.at, None, dag_id, run.run_id, request_digest=digest)
+            case TaskTarget(dag_id, task_id):
+                for one in runs.task_successes(self._db, dag_id, task_id, after, until, self._map_index):
+                    which = "mapped" if one.is_of_all_instances else one.at.isoformat()
+                    digest = request_digest("task", dag_id, one.run_id, task_id, which)
+                    yield PastDelivery(one.at, None, dag_id, one.run_id, task_id, one.map_index, digest)
+
+
+def unknown_targets(db: Connection, targets: Collection[Target], *, hints: bool = True) -> dict[Target, str]:
+    """For each that Airflow does not know, a sentence that names the rule's key and says so."""
+    known_assets = assets.find_assets(db, {one.asset for one in targets if isinstance(one, AssetTarget)})
+    dag_id = runs.dag.c.dag_id
+    wanted_dags = list({one.dag_id for one in targets if not isinstance(one, AssetTarget)})
+    known_dags = {id_ for ids in batches(wanted_dags) for id_ in db.scalars(select(dag_id).where(dag_id.in_(ids)))}
+    all_of = cache(lambda column: db.scalars(select(column).limit(_MOST_NAMES_COMPARED)).all())
+    tasks_in = cache(lambda dag: _task_ids(db, dag))
+
+    unknown: dict[Target, str] = {}
+    for target in targets:
+        hinted = hints and len(unknown) < _MOST_HINTS
+        if isinstance(target, AssetTarget):
+            if target.asset not in known_assets:
+                hint = did_you_mean(target.asset[:250], all_of(assets.asset.c.name)) if hinted else ""
+                unknown[target] = f"asset: Airflow knows no asset {quoted(target.asset)}.{hint}"
+        elif target.dag_id not in known_dags:
+            hint = did_you_mean(target.dag_id, all_of(dag_id)) if hinted else ""
+            unknown[target] = f"dag: Airflow knows no DAG {quoted(target.dag_id)}.{hint}"
+        elif isinstance(target, TaskTarget) and target.task_id not in (tasks := tasks_in(target.dag_id)):
+            hint = did_you_mean(target.task_id, tasks) if hinted else ""
+            unknown[target] = f"task: The DAG {quoted(target.dag_id)} has no task {quoted(target.task_id)}.{hint}"
+    return unknown
+
+
+def _task_ids(db: Connection, dag_id: str) -> Collection[str]:
+    """Those of its latest version or, if Airflow has none, of its runs."""
+    tries = runs.latest_try.c
+    return tasks_of(db, dag_id) or set(db.scalars(select(tries.task_id).where(tries.dag_id == dag_id).distinct()))
