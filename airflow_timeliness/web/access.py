@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated
 
 from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
-from airflow.api_fastapi.auth.managers.models.resource_details import VariableDetails
+from airflow.api_fastapi.auth.managers.models.resource_details import DagDetails, VariableDetails
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_asset
 from airflow.configuration import conf
 from airflow.exceptions import AirflowConfigException
@@ -20,6 +21,7 @@ from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.ledger.airflow import teams
 from airflow_timeliness.ledger.airflow.task_token import TaskToken
 from airflow_timeliness.ledger.db.transactions import Ledger, airflow_ledger
+from airflow_timeliness.ledger.sources.visibility import Reader
 
 _task_token = TaskToken()
 
@@ -31,7 +33,21 @@ async def the_ledger() -> Ledger:
         raise HTTPException(503, str(wrong_setting)) from None
 
 
-TheLedger = Annotated[Ledger, Depends(the_ledger)]
+WholeLedger = Annotated[Ledger, Depends(the_ledger)]
+"""For the routes that have no user."""
+
+
+async def _users_ledger(whole: WholeLedger, user: GetUserDep) -> Ledger:
+    manager, ledger = get_auth_manager(), copy(whole)
+    ledger.reader = Reader(
+        list_dags=lambda: manager.get_authorized_dag_ids(user=user, method="GET"),
+        may_read_deleted=lambda id_: manager.is_authorized_dag(method="GET", details=DagDetails(id=id_), user=user),
+    )
+    return ledger
+
+
+TheLedger = Annotated[Ledger, Depends(_users_ledger)]
+"""It hides the sources of DAGs that the user may not read."""
 
 
 def from_a_task(authorization: Annotated[str, Header(include_in_schema=False)] = "") -> None:

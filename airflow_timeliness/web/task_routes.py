@@ -9,31 +9,31 @@ from airflow_timeliness.ledger.alerts import outbox
 from airflow_timeliness.ledger.deliveries.record import record
 from airflow_timeliness.ledger.deliveries.wait import awaited
 from airflow_timeliness.ledger.sweep import sweep
-from airflow_timeliness.web.access import TheLedger, from_a_task
+from airflow_timeliness.web.access import WholeLedger, from_a_task
 
 router = APIRouter(prefix=protocol.TASK_ROUTES, dependencies=[Depends(from_a_task)], include_in_schema=False)
 
 
 @router.post("/record")
-def post_record(ledger: TheLedger, request: protocol.Record) -> protocol.Receipt:
+def post_record(ledger: WholeLedger, request: protocol.Record) -> protocol.Receipt:
     return record(ledger, request)
 
 
 @router.post("/await")
-def post_awaited(ledger: TheLedger, request: protocol.Await) -> protocol.Awaited:
+def post_awaited(ledger: WholeLedger, request: protocol.Await) -> protocol.Awaited:
     return awaited(ledger, request)
 
 
 @router.post("/sweep")
-def post_sweep(ledger: TheLedger, request: protocol.Sweep) -> protocol.SweepReport:
+def post_sweep(ledger: WholeLedger, request: protocol.Sweep) -> protocol.SweepReport:
     return sweep(ledger, request)
 
 
 @router.post("/lease")
-def post_lease(ledger: TheLedger, request: protocol.Lease) -> protocol.Leased:
+def post_lease(ledger: WholeLedger, request: protocol.Lease) -> protocol.Leased:
     return outbox.lease(ledger, request)
 
 
 @router.post("/settle")
-def post_settle(ledger: TheLedger, request: protocol.Settle) -> protocol.Settled:
+def post_settle(ledger: WholeLedger, request: protocol.Settle) -> protocol.Settled:
     return outbox.settle(ledger, request)

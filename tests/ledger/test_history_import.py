@@ -135,7 +135,7 @@ def test_an_asset_event_is_one_delivery_whether_the_rule_or_the_import_comes_fir
     assert load(world, recorded_deliveries(world.go("5 05:01"), AssetTarget("rates"))).imported == 3
     world.watch({"asset": "rates"}, "5 05:01:30")
     world.asset_event("6 05:00")
-    assert load(world, asset_deliveries(world.go("6 05:00:30"), "s3://bucket/rates")).imported == 0
+    assert load(world, recorded_deliveries(world.go("6 05:00:30"), AssetTarget("s3://bucket/rates"))).imported == 0
     world.sweep("6 05:01")
     assert [delivery.imported for delivery in world.history()] == [True, True, True, False]
 

@@ -17,6 +17,7 @@ from tenacity import retry, retry_if_exception, stop_after_delay, wait_random_ex
 from airflow_timeliness.ledger.airflow.secrets_backend import SecretsBackend
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.errors import NotMigrated
+from airflow_timeliness.ledger.sources.visibility import Reader
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -37,6 +38,8 @@ class Ledger:
     clock: Callable[[], datetime] = _system_clock
     retention: timedelta = THREE_YEARS
     secrets_backend: SecretsBackend | None = None
+    reader: Reader | None = None
+    """Set on the copy that serves one request of a user."""
     is_migrated: bool = field(default=False, init=False)
     rules_in_step: object = field(default=None, init=False)
     """The checksum with which a sweep last found no rule changed."""

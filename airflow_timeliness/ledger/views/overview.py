@@ -16,6 +16,7 @@ from airflow_timeliness.ledger.alerts.listing import still_open
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
 from airflow_timeliness.ledger.sources.lock import OUTAGE_KINDS
+from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.status import (
     SourceStatus,
     has_tag,
@@ -115,7 +116,7 @@ def get_overview(
 ) -> Overview:
     """Within a severity, the earliest deadline comes first: the longest outage, or the next to fall due."""
     moment = viewed_moment(tx, as_of)
-    ranked = _ranked(selection, as_of, moment)
+    ranked = _ranked(tx, selection, as_of, moment)
 
     counts = dict.fromkeys(Severity, 0)
     groups = (ranked.c.rank, ranked.c.invalid)
@@ -128,7 +129,7 @@ def get_overview(
     return Overview(moment=moment, counts=counts, total_entries=total, sources=_listed(tx, rows, as_of, moment))
 
 
-def _ranked(selection: Selection, as_of: datetime | None, moment: datetime) -> Subquery:
+def _ranked(tx: Transaction, selection: Selection, as_of: datetime | None, moment: datetime) -> Subquery:
     """Narrow rows, to count and to sort."""
     standing = standing_rows(as_of)
     row = standing.c
@@ -144,7 +145,7 @@ def _ranked(selection: Selection, as_of: datetime | None, moment: datetime) -> S
     query = select(row.source_id, row.past_id, row.name, row.deadline, rank.label("rank"), invalid.label("invalid"))
     if conditions := selection.conditions(row.name):
         query = query.join_from(standing, tables.rule, _rule.id == row.rule_id).where(*conditions)
-    return query.subquery("ranked")
+    return query.where(shown(tx, row.name)).subquery("ranked")
 
 
 def _page(ranked: Subquery, severity: Severity | None, limit: int, offset: int) -> Select[Any]:
@@ -220,7 +221,7 @@ def _skipped_until(tx: Transaction, rows: Sequence[AnyRow], moment: datetime) ->
 @reads
 def source_names(tx: Transaction, selection: Selection, *, severity: Severity | None = None) -> list[str]:
     """Of all the sources that the overview lists under these filters."""
-    row = _ranked(selection, None, tx.now()).c
+    row = _ranked(tx, selection, None, tx.now()).c
     return list(tx.db.scalars(select(row.name).where(_has(row, severity)).order_by(row.source_id)))
 
 
@@ -245,7 +246,7 @@ def get_detail(tx: Transaction, name: str, *, as_of: datetime | None = None) -> 
 def list_labels(tx: Transaction) -> Labels:
     """The owners and tags in use, to choose a filter from."""
     in_force = select(_rule.owner, _rule.tags).join(tables.source, tables.source.c.rule_id == _rule.id)
-    rows = tx.db.execute(in_force.distinct()).all()
+    rows = tx.db.execute(in_force.where(shown(tx, tables.source.c.name)).distinct()).all()
     owners = {row.owner for row in rows if row.owner}
     tags = {tag for row in rows for tag in split_tags(row.tags)}
     return Labels(
