@@ -79,6 +79,19 @@ def test_a_creation_that_was_cut_short_is_completed(server, engine):
         assert "last_sweep_at" in started.get("/health").json()
 
 
+def test_old_tables_are_upgraded_only_with_auto_migrate(server, engine, monkeypatch):
+    command.upgrade(TimelinessDBManager(None).get_alembic_config(), "0001")
+    with server() as started:
+        wait_for_start_up()
+        answer = started.get("/health")
+    assert (answer.status_code, "airflow db migrate" in answer.text, revision_of(engine)) == (503, True, "0001")
+
+    monkeypatch.setenv("AIRFLOW__TIMELINESS__AUTO_MIGRATE", "True")
+    with server() as one, server() as another:
+        wait_for_start_up()
+        assert all("last_sweep_at" in started.get("/health").json() for started in (one, another))
+
+
 def test_tables_of_a_later_release_hold_up_neither_a_migration_nor_a_start(server, engine):
     command.upgrade(TimelinessDBManager(None).get_alembic_config(), "head")
     with engine.begin() as db:

@@ -219,6 +219,8 @@ skip = _table(
     Column("declared_by", String(250), nullable=False),
     Column("cancelled_at", Moment),
     Column("cancelled_by", String(250)),
+    # The same for the skips of several sources that were declared as one.
+    Column("batch", String(32), index=True),
     Index(None, "source_id"),
 )
 

@@ -25,6 +25,7 @@ def upgrade() -> None:
     track_backend_rules_apart()
     let_alerts_outlive_their_source()
     group_and_set_aside_messages()
+    add_skip_batches()
 
 
 def downgrade() -> None:
@@ -216,3 +217,7 @@ def group_and_set_aside_messages() -> None:
         sa.Column("for_left_incident", sa.Boolean, nullable=False, server_default=sa.false()),
         indexes=("sent_with",),
     )
+
+
+def add_skip_batches() -> None:
+    extend("skip", *optional(batch=sa.String(32)), indexes=("batch",))
