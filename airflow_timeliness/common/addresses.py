@@ -33,6 +33,10 @@ def source_url(source: str) -> str:
     return f"{overview_url()}source?{urlencode({'name': source})}"
 
 
+def incident_url(incident_id: int) -> str:
+    return f"{overview_url()}incident?id={incident_id}"
+
+
 def as_seen_from_the_ui(url: str) -> str:
     """Unless ``base_url`` names the host, ``localhost`` is a guess, which a link inside Airflow can do without."""
     if _base_url_names_a_host():

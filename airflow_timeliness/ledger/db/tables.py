@@ -137,6 +137,55 @@ outage = _table(
     Index(None, "source_id", "ended_at"),
 )
 
+incident = _table(
+    "incident",
+    Column("opened_at", Moment, nullable=False),
+    Column("ended_at", Moment, index=True),
+    # The task, DAG, asset or source at which the trouble starts, and while the incident is open, a digest of that.
+    Column("root", Text, nullable=False),
+    Column("open_root", String(64), unique=True),
+    Column("cause", JSON(none_as_null=True)),
+    # The nearest watched source that the root holds up, and the number and ids of the others. They may not be due yet.
+    Column("source_name", String(250), nullable=False),
+    Column("holds_up", Integer, nullable=False),
+    Column("held_up", JSON(none_as_null=True)),
+)
+
+incident_member = _table(
+    "incident_member",
+    _belongs_to("source"),
+    Column("source_name", String(250), nullable=False),
+    Column("incident_id", BigId, nullable=False, index=True),
+    # None while the source is only warned of.
+    Column("outage_id", BigId),
+    Column("root", Text, nullable=False),
+    # The trouble is this source's own, so the incident follows its cause.
+    Column("leads", Boolean, nullable=False),
+    Column("joined_at", Moment, nullable=False),
+    Column("left_at", Moment, index=True),
+    # It left for another incident, and did not come back.
+    Column("moved", Boolean, nullable=False, default=False),
+    Index(None, "source_id", "left_at"),
+)
+
+# What sweeps last found of each source that is overdue, at risk or behind some trouble.
+outlook = _table(
+    "outlook",
+    # A foreign key would make the writer wait for the source's lock.
+    Column("source_id", BigId, nullable=False, unique=True),
+    # The row holds for as long as this deadline is the source's pending one.
+    Column("deadline", Moment, nullable=False),
+    Column("cause", JSON, nullable=False),
+    Column("root", Text, nullable=False),
+    Column("at_risk", Boolean, nullable=False),
+    Column("eta", Moment),
+    Column("back_by", Moment),
+    # For an incident that opens with this source.
+    Column("root_source", String(250), nullable=False),
+    Column("holds_up", Integer, nullable=False),
+    Column("leads", Boolean, nullable=False),
+)
+
 problem = _table(
     "problem",
     _belongs_to("source"),
@@ -232,6 +281,10 @@ alert = _table(
     Column("outage_id", BigId, index=True),
     # On a `resolved` alert that ends no outage: the alert of the problem or the check that it ends.
     Column("closes_id", BigId),
+    Column("incident_id", BigId, index=True),
+    # The incident from which the source moves to that one with this alert.
+    Column("left_incident_id", BigId, index=True),
+    Column("cause", JSON(none_as_null=True)),
     Column("kind", String(16), nullable=False),
     Column("raised_at", Moment, nullable=False),
     Column("closed_at", Moment, index=True),

@@ -26,6 +26,7 @@ def upgrade() -> None:
     let_alerts_outlive_their_source()
     group_and_set_aside_messages()
     add_skip_batches()
+    add_incidents()
 
 
 def downgrade() -> None:
@@ -221,3 +222,31 @@ def group_and_set_aside_messages() -> None:
 
 def add_skip_batches() -> None:
     extend("skip", *optional(batch=sa.String(32)), indexes=("batch",))
+
+
+def add_incidents() -> None:
+    cause = {"cause": sa.JSON}
+    create(
+        "incident",
+        *required(opened_at=MOMENT, root=sa.Text, source_name=NAME, holds_up=sa.Integer),
+        *optional(ended_at=MOMENT, open_root=sa.String(64), held_up=sa.JSON, **cause),
+        unique="open_root",
+        indexes=("ended_at",),
+    )
+    create(
+        "incident_member",
+        *required(source_name=NAME, incident_id=BIG_ID, root=sa.Text, joined_at=MOMENT),
+        *required(leads=sa.Boolean, moved=sa.Boolean),
+        *optional(outage_id=BIG_ID, left_at=MOMENT),
+        parent="source",
+        indexes=("incident_id", "left_at", "source_id left_at"),
+    )
+    create(
+        "outlook",
+        *required(source_id=BIG_ID, deadline=MOMENT, root=sa.Text, at_risk=sa.Boolean, **cause),
+        *required(root_source=NAME, holds_up=sa.Integer, leads=sa.Boolean),
+        *optional(eta=MOMENT, back_by=MOMENT),
+        unique="source_id",
+    )
+    in_incident = optional(incident_id=BIG_ID, left_incident_id=BIG_ID, **cause)
+    extend("alert", *in_incident, indexes=("incident_id", "left_incident_id"))

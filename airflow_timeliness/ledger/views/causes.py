@@ -1,0 +1,70 @@
+"""A cause as people read it: in words, with a link, and without what the reader may not see."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import datetime, tzinfo
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, exists, select
+
+from airflow_timeliness.common import addresses
+from airflow_timeliness.common.names import dag_of_source
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.lineage.cause import Cause, CauseKind
+
+Readable = Callable[[str], bool]
+"""Whether the reader may see the DAG with that id."""
+
+_source, _outlook, _member = tables.source.c, tables.outlook.c, tables.incident_member.c
+
+HAS_OUTLOOK = (_outlook.source_id == _source.id) & (_outlook.deadline == _source.deadline)
+OPEN_INCIDENT_ID = (
+    select(_member.incident_id)
+    .where(_member.source_id == _source.id, _member.left_at.is_(None))
+    .correlate(tables.source)
+    .limit(1)
+    .scalar_subquery()
+)
+
+
+class ShownCause(BaseModel):
+    kind: CauseKind
+    text: str
+    """A clause with no full stop, such as "erp_extract.pull failed at 02:34 UTC"."""
+    url: str | None = None
+    dag_ids: list[str] = []
+
+
+def is_at_risk(now: datetime) -> ColumnElement[bool]:
+    """For a query that has the source table."""
+    return (_source.deadline >= now) & exists().where(HAS_OUTLOOK, _outlook.at_risk).correlate(tables.source)
+
+
+def shown_cause(stored: Any, zone: tzinfo, now: datetime, may_read: Readable | None = None) -> ShownCause:
+    cause = Cause.model_validate(stored or {"kind": CauseKind.UNKNOWN})
+    of_sources = (dag_of_source(name) for name in (cause.source, cause.late_upstream) if name)
+    dag_ids = [] if cause.kind is CauseKind.UNKNOWN else sorted(set(filter(None, [cause.dag_id, *of_sources])))
+    if may_read and not all(map(may_read, dag_ids)):
+        return ShownCause(kind=CauseKind.UNKNOWN, text="something is wrong in a DAG that you may not see")
+    return ShownCause(kind=cause.kind, text=cause.in_words(zone, now), url=_url(cause), dag_ids=dag_ids)
+
+
+def headline(source_name: str, is_late: bool, cause_text: str) -> str:
+    """Of an incident, whose first source may not be due yet."""
+    return f"{source_name} is {'late' if is_late else 'held up'}: {cause_text}"
+
+
+def _url(cause: Cause) -> str | None:
+    if cause.kind is CauseKind.UNKNOWN:
+        return None
+    if cause.dag_id is None:
+        if cause.asset:
+            return f"{addresses.airflow_url()}/assets?name_pattern={quote(cause.asset, safe='')}"
+        return addresses.source_url(cause.source) if cause.source else None
+    # A task's page in a run opens on its log.
+    parts = {"dags": cause.dag_id, "runs": cause.run_id, "tasks": cause.task_id}
+    parts["mapped"] = str(cause.map_index) if cause.map_index >= 0 else None
+    return addresses.airflow_url() + "".join(f"/{kind}/{quote(id_, safe='')}" for kind, id_ in parts.items() if id_)

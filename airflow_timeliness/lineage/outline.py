@@ -1,0 +1,88 @@
+"""What DAGs and rules declare, from which the graph is built."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal, NamedTuple, Self, cast
+
+WHOLE_RUN = ""
+"""In place of a task's id: the end of the DAG's run, which needs all of its tasks."""
+
+NodeKind = Literal["source", "asset", "alias", "dag", "task"]
+
+
+class Node(NamedTuple):
+    """A ``dag`` stands for the creation of a run. A ``task`` has its DAG's id as its name."""
+
+    kind: NodeKind
+    name: str
+    task_id: str = WHOLE_RUN
+
+    @property
+    def key(self) -> str:
+        return f"task:{self.name}/{self.task_id}" if self.kind == "task" else f"{self.kind}:{self.name}"
+
+    @classmethod
+    def from_key(cls, key: str) -> Self:
+        kind, _, name = key.partition(":")
+        return cls("task", *name.split("/", 1)) if kind == "task" else cls(cast(NodeKind, kind), name)
+
+    @property
+    def dag_id(self) -> str | None:
+        return self.name if self.kind in ("dag", "task") else None
+
+
+@dataclass(frozen=True)
+class AssetCondition:
+    """The assets that start a run: all of the parts, or any one."""
+
+    needs_all: bool
+    parts: tuple[AssetCondition | Node, ...]
+
+    def assets(self) -> Iterator[Node]:
+        for part in self.parts:
+            yield from [part] if isinstance(part, Node) else part.assets()
+
+
+class StartsAfter(StrEnum):
+    """What Airflow's trigger rules come down to."""
+
+    ALL_SUCCEEDED = "all_succeeded"
+    ALL_ENDED = "all_ended"
+    ONE_SUCCEEDED = "one_succeeded"
+
+
+@dataclass(frozen=True)
+class TaskOutline:
+    upstream: tuple[str, ...] = ()
+    starts_after: StartsAfter = StartsAfter.ALL_SUCCEEDED
+    inlets: tuple[Node, ...] = ()
+    outlets: tuple[Node, ...] = ()
+    awaits: tuple[Node, ...] = ()
+    """The sources and tasks for which it waits once it runs, as a sensor does."""
+    triggers: str | None = None
+    """The DAG of which it creates a run."""
+    records: tuple[str, ...] = ()
+    """The sources whose deliveries it records."""
+
+
+@dataclass(frozen=True)
+class DagOutline:
+    tasks: Mapping[str, TaskOutline] = field(default_factory=dict)
+    condition: AssetCondition | None = None
+
+    def task(self, task_id: str) -> TaskOutline:
+        if task_id == WHOLE_RUN:
+            return TaskOutline(upstream=tuple(self.tasks))
+        return self.tasks.get(task_id) or TaskOutline()
+
+
+@dataclass(frozen=True)
+class SourceOutline:
+    follows: tuple[Node, ...] = ()
+    """The assets or the task that its rule names."""
+    last_recorded_by: Node | None = None
+    """Shows the recorder where a DAG does not: in a callback, or with a templated name."""
+    depends_on: tuple[str, ...] = ()

@@ -1,0 +1,351 @@
+"""Works out the prospect of a source's next delivery, by walking upstream until it meets the facts that decide it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, TypeAlias
+
+from airflow_timeliness.lineage.cause import Cause, CauseKind
+from airflow_timeliness.lineage.estimates import Eta, Spread
+from airflow_timeliness.lineage.facts import Facts, RunFacts, State
+from airflow_timeliness.lineage.graph import Graph
+from airflow_timeliness.lineage.outline import WHOLE_RUN, AssetCondition, Node, StartsAfter, TaskOutline
+from airflow_timeliness.lineage.prospect import (
+    Prospect,
+    after_dead_end,
+    all_of,
+    any_of,
+    blocked,
+    ranked,
+    still_in_the_way,
+    unknown,
+)
+
+# What a task's success sets off, a delivery or another DAG's run, shows in the facts a little later.
+_SETTLING = timedelta(minutes=2)
+# A healthy scheduler creates a run, or starts a task, sooner than this.
+_PROMPT = timedelta(minutes=5)
+_NO_TIME = Spread(timedelta(0), timedelta(0), timedelta(0))
+_ACTIVE = (State.RUNNING, State.QUEUED)
+
+# A method of the walk, and its arguments. A step yields it to get the answer, where a plain function would call itself.
+Question: TypeAlias = tuple[Callable[..., "Step"], *tuple[Any, ...]]
+Step: TypeAlias = Generator[Question, Prospect, Prospect]
+
+
+class Walk:
+    """Each question is answered once, however many sources ask it."""
+
+    def __init__(self, graph: Graph, facts: Facts) -> None:
+        self.graph = graph
+        self.facts = facts
+        self.now = facts.now
+        self._answers: dict[Question | None, Prospect] = {}
+
+    def prospect(self, source: str) -> Prospect:
+        """Keeps its own stack, as a chain of tasks can be longer than Python's."""
+        stack: list[tuple[Question | None, Step]] = [(None, self._ask(Node("source", source)))]
+        answer: Any = None
+        while stack:
+            try:
+                question = stack[-1][1].send(answer)
+            except StopIteration as done:
+                answer = self._answers[stack.pop()[0]] = done.value
+                continue
+            answer = self._answers.get(question)
+            if answer is None:
+                # Whoever comes round a cycle to ask the same again gets this.
+                self._answers[question] = unknown(self.now)
+                stack.append((question, question[0](*question[1:])))
+        return self._answers[None]
+
+    def _ask(self, node: Node) -> Step:
+        return (yield (self._next, node))
+
+    def _next(self, node: Node) -> Step:
+        """Of the next delivery of a source, event of an asset, run of a DAG or success of a task."""
+        steps = {"source": self._delivery, "dag": self._new_run, "task": self._success}
+        return steps.get(node.kind, self._event)(node)
+
+    def _each(self, nodes: Iterable[Node]) -> Generator[Question, Prospect, list[Prospect]]:
+        found = []
+        for node in nodes:
+            found.append((yield (self._next, node)))
+        return found
+
+    # Sources and assets
+
+    def _delivery(self, node: Node) -> Step:
+        source = self.facts.source(node.name)
+        ways = []
+        for maker in self.graph.makers(node):
+            if maker.kind == "task" or self.graph.makers(maker):
+                way = yield (self._next, maker)
+                empty = self._saw_no_rows(node.name, maker)
+                ways.append(after_dead_end(blocked(empty), way) if empty and not way.is_under_way else way)
+        outline = self.graph.sources.get(node.name)
+        upstreams = outline.depends_on if outline else ()
+        owed = [Node("source", name) for name in upstreams if self._owes(name, source.deadline, source.recorded)]
+        needs = yield from self._each(owed)
+        if ways:
+            prospect = all_of([any_of(ways), *(need for need in needs if need.troubles)])
+        else:
+            prospect = self._after_upstreams(node, needs, upstreams) if upstreams else self._from_outside(node)
+        prospect = still_in_the_way(prospect, source.recorded, self.now)
+        if prospect.troubles:
+            return prospect
+        if source.is_overdue(self.now):
+            late = Cause(kind=CauseKind.LATE, source=node.name, at=source.deadline)
+            return prospect._replace(troubles=(prospect.ordinary_cause() or late,))
+        return prospect._replace(waiting=prospect.waiting or Cause(kind=CauseKind.WAITING, source=node.name))
+
+    def _saw_no_rows(self, name: str, maker: Node) -> Cause | None:
+        """A recorder that has tasks after it succeeds even then."""
+        if maker.kind != "task" or name not in self.graph.dag(maker.name).task(maker.task_id).records:
+            return None
+        source = self.facts.source(name)
+        for run in self.facts.dag(maker.name).runs[:1]:
+            task = run.task(maker.task_id)
+            has_recorded = not task.started_at or any(at >= task.started_at for at in source.recorded)
+            if task.state is State.SUCCESS and not has_recorded and run.run_type not in source.ignore_runs:
+                return _cause(CauseKind.NO_ROWS, maker, run, task.ended_at)
+        return None
+
+    def _owes(self, name: str, needed_at: datetime | None, successes: Sequence[datetime]) -> bool:
+        """Whether what last succeeded at those times still lacks a delivery of the source, for its work at this one."""
+        source = self.facts.source(name)
+        if source.expected_at is None or needed_at is None:
+            return False
+        if source.is_overdue(self.now) or not source.recorded:
+            return True
+        has_come = bool(successes) and source.recorded[0] > successes[0]
+        # Of a monthly source, daily work makes do with the last delivery until the next is nearer.
+        return not has_come and source.expected_at - needed_at < needed_at - source.recorded[0]
+
+    def _from_outside(self, node: Node) -> Prospect:
+        expected_at, lags = self.facts.source(node.name).expected_at, self.facts.lags.get(node)
+        if expected_at is None or lags is None:
+            return unknown(self.now)
+        return Prospect(Eta.at(self.now).then(lags.remaining(self.now - expected_at))._replace(work=timedelta(0)))
+
+    def _after_upstreams(self, node: Node, needs: Sequence[Prospect], upstreams: Sequence[str]) -> Prospect:
+        lags = self.facts.lags.get(node)
+        if needs:
+            before = all_of(needs)
+            return before._replace(eta=before.eta and before.eta.then(lags.usual if lags else None))
+        came = [(at, name) for name in upstreams for at in self.facts.source(name).recorded[:1]]
+        own = self.facts.source(node.name).recorded
+        if not (came and lags and own and max(came)[0] > own[0]):
+            return unknown(self.now)
+        at, name = max(came)
+        eta = Eta.at(self.now).then(lags.remaining(self.now - at))
+        behind = Cause(kind=CauseKind.BEHIND, source=name, at=at, usual=lags.usual.likely)
+        return Prospect(eta, waiting=None if lags.is_unusual(self.now - at) else behind)
+
+    def _event(self, asset: Node) -> Step:
+        makers = self.graph.makers(asset) or [Node("source", name) for name in self.graph.watchers(asset)]
+        if not makers:
+            return unknown(self.now, Cause(kind=CauseKind.WAITING, asset=asset.name))
+        return any_of((yield from self._each(makers)))
+
+    # Runs
+
+    def _new_run(self, node: Node) -> Step:
+        dag, condition = self.facts.dag(node.name), self.graph.dag(node.name).condition
+        if halt := self._halt(node.name):
+            return halt
+        ways = [self._run_due(node.name, dag.next_run_at)] if dag.next_run_at else []
+        if condition:
+            ways.append((yield from self._met(condition, node.name)))
+        ways += yield from self._each(self.graph.makers(node))
+        return any_of(ways) if ways else unknown(self.now, Cause(kind=CauseKind.NO_RUN, dag_id=node.name))
+
+    def _halt(self, dag_id: str) -> Prospect | None:
+        dag = self.facts.dag(dag_id)
+        if dag.halt is None:
+            return None
+        return blocked(Cause(kind=dag.halt, dag_id=dag_id, at=dag.last_worked_at))
+
+    def _run_due(self, dag_id: str, due_at: datetime) -> Prospect:
+        cause = Cause(kind=CauseKind.NO_RUN, dag_id=dag_id, at=due_at)
+        if self.now - due_at < _PROMPT:
+            return Prospect(Eta.at(max(due_at, self.now)), waiting=cause)
+        return unknown(self.now)._replace(troubles=(cause,))
+
+    def _met(self, condition: AssetCondition | Node, dag_id: str) -> Step:
+        arrived = self.facts.dag(dag_id).arrived
+        if met_at := _met_at(condition, arrived):
+            return self._run_due(dag_id, met_at)
+        if isinstance(condition, Node):
+            return (yield (self._next, condition))
+        parts = []
+        for part in condition.parts:
+            if not _met_at(part, arrived):
+                parts.append((yield from self._met(part, dag_id)))
+        return (all_of if condition.needs_all else any_of)(parts) if parts else unknown(self.now)
+
+    # Tasks
+
+    def _success(self, node: Node) -> Step:
+        dag = self.facts.dag(node.name)
+        since_success = []
+        for run in dag.runs:
+            task = run.task(node.task_id)
+            if task.state is State.SUCCESS:
+                if task.ended_at and self.now - task.ended_at < _SETTLING:
+                    return Prospect(Eta.at(self.now))
+                break
+            since_success.append(run)
+        ended = None
+        for run in reversed(since_success):
+            if node.task_id in run.tasks:
+                prospect = yield (self._in_run, node, run.run_id)
+                if prospect.eta:
+                    # Until it gets through, a new try does not undo the last failure.
+                    return prospect._replace(troubles=prospect.troubles or (ended.troubles if ended else ()))
+                ended = prospect
+        next_run = yield (self._in_run, node, None)
+        return after_dead_end(ended, next_run) if ended else next_run
+
+    def _in_run(self, node: Node, run_id: str | None) -> Step:
+        """Of a task's success in one run, or with ``None`` in the run that is yet to be created."""
+        run = next((run for run in self.facts.dag(node.name).runs if run.run_id == run_id), None)
+        outline = self.graph.dag(node.name).task(node.task_id)
+        if run is None:
+            return (yield from self._yet_to_start(node, outline, None))
+        task, is_active = run.task(node.task_id), run.task(WHOLE_RUN).state in _ACTIVE
+        if task.state is State.SUCCESS:
+            return Prospect(Eta.at(self.now))
+        if node.task_id == WHOLE_RUN and is_active:
+            return (yield from self._yet_to_start(node, outline, run))
+        if not is_active or task.state in (State.FAILED, State.UPSTREAM_FAILED, State.SKIPPED):
+            return (yield from self._dead_end(node, outline, run))
+        if task.state is State.RUNNING:
+            return (yield from self._running(node, outline, run))
+        return (yield from self._yet_to_start(node, outline, run))
+
+    def _dead_end(self, node: Node, outline: TaskOutline, run: RunFacts) -> Step:
+        task = run.task(node.task_id)
+        if task.state is State.FAILED and node.task_id != WHOLE_RUN:
+            awaited = yield from self._awaited(node, outline, run.due_at)
+            kind = CauseKind.GAVE_UP if outline.awaits else CauseKind.FAILED
+            troubles = ranked(cause for target in awaited for cause in target.troubles)
+            return blocked(*troubles or [_cause(kind, node, run, task.ended_at)])
+        failed, skipped = [], []
+        for task_id in outline.upstream:
+            if (state := run.task(task_id).state) is not State.SUCCESS:
+                before = yield (self._in_run, Node("task", node.name, task_id), run.run_id)
+                for cause in before.troubles if before.eta is None else ():
+                    is_skip = state is State.SKIPPED and cause.kind is not CauseKind.FAILED
+                    (skipped if is_skip else failed).append(cause)
+        if failed or (skipped and task.state is State.SKIPPED):
+            return blocked(*ranked(failed or skipped))
+        if task.state is not State.SKIPPED:
+            return blocked(_cause(CauseKind.FAILED, Node("dag", node.name), run, run.task(WHOLE_RUN).ended_at))
+        if not outline.records:
+            return blocked(_cause(CauseKind.SKIPPED, node, run, task.ended_at))
+        # What reads stale data finds no new rows.
+        stale = yield from self._troubled_inlets(self._with_upstream(node))
+        troubles = ranked(cause for inlet in stale for cause in inlet.troubles)
+        return blocked(*troubles or [_cause(CauseKind.NO_ROWS, node, run, task.ended_at)])
+
+    def _running(self, node: Node, outline: TaskOutline, run: RunFacts) -> Step:
+        started_at = run.task(node.task_id).started_at or self.now
+        elapsed = self.now - started_at
+        awaited = yield from self._awaited(node, outline, run.due_at)
+        # A sensor that has only just started may pass at its first look.
+        if awaited := [target for target in awaited if target.troubles or elapsed > _SETTLING]:
+            return all_of(awaited)
+        lags = self.facts.lags.get(node)
+        cause = _cause(CauseKind.RUNNING, node, run, started_at, lags.usual.likely if lags else None)
+        eta = Eta.at(self.now).then(_NO_TIME if outline.awaits else lags.remaining(elapsed) if lags else None)
+        return Prospect(eta, (cause,) if lags and lags.is_unusual(elapsed) else (), cause)
+
+    def _yet_to_start(self, node: Node, outline: TaskOutline, run: RunFacts | None) -> Step:
+        ready = yield from self._ready(node, outline, run)
+        needed_at = run.due_at if run else ready.eta.likely if ready.eta else self.now
+        awaited = yield from self._awaited(node, outline, needed_at)
+        inlets = yield from self._troubled_inlets([node])
+        halt = self._halt(node.name)
+        troubled = [*inlets, *(target for target in awaited if target.troubles)]
+        before = all_of([*([halt] if halt else []), ready, *troubled])
+        lags = self.facts.lags.get(node)
+        # A sensor takes as long as what it waits for.
+        step = _NO_TIME if outline.awaits or node.task_id == WHOLE_RUN else lags.usual if lags else None
+        is_next = run is not None and run.task(node.task_id).state in (State.QUEUED, State.RETRYING)
+        wait = lags.wait if lags and not is_next else timedelta(0)
+        return before._replace(eta=before.eta and before.eta.then(step, wait))
+
+    def _ready(self, node: Node, outline: TaskOutline, run: RunFacts | None) -> Step:
+        """Of the task's being started."""
+        if run and (task := run.task(node.task_id)).state is State.RETRYING:
+            return Prospect(Eta.at(self.now), (_cause(CauseKind.RETRYING, node, run, task.ended_at),))
+        if run and run.task(WHOLE_RUN).state is State.QUEUED:
+            return self._queued(Node("dag", node.name), run, run.task(WHOLE_RUN).started_at or run.due_at)
+        passes = {State.SUCCESS, State.SKIPPED}
+        if outline.starts_after is StartsAfter.ALL_ENDED:
+            passes |= {State.FAILED, State.UPSTREAM_FAILED}
+        states = {task_id: run.task(task_id).state if run else State.PENDING for task_id in outline.upstream}
+        needs_one = outline.starts_after is StartsAfter.ONE_SUCCEEDED
+        parts = []
+        for task_id, state in states.items():
+            if state not in passes and not (needs_one and State.SUCCESS in states.values()):
+                parts.append((yield (self._in_run, Node("task", node.name, task_id), run and run.run_id)))
+        if outline.starts_after is StartsAfter.ALL_ENDED and run:
+            parts = [part for part in parts if part.eta]
+        if parts:
+            return (any_of if needs_one else all_of)(parts)
+        if run is None:
+            return (yield (self._next, Node("dag", node.name)))
+        ends = filter(None, (run.task(task_id).ended_at for task_id in outline.upstream))
+        # A task that was cleared is ready from when its run was started again.
+        return self._queued(node, run, max([run.task(WHOLE_RUN).started_at or run.due_at, *ends]))
+
+    def _queued(self, node: Node, run: RunFacts, since: datetime) -> Prospect:
+        since = max(since, run.task(node.task_id).started_at or since)
+        lags = self.facts.lags.get(node)
+        cause = _cause(CauseKind.QUEUED, node, run, since)
+        is_unusual = self.now - since > _PROMPT + 2 * (lags.wait if lags else timedelta(0))
+        return Prospect(Eta.at(self.now), (cause,) if is_unusual else (), cause)
+
+    def _awaited(self, node: Node, outline: TaskOutline, at: datetime) -> Generator[Question, Prospect, list[Prospect]]:
+        """Of those of a sensor's targets that have not come since it last passed."""
+        if not outline.awaits:
+            return []
+        passed = self.facts.dag(node.name).successes(node.task_id)
+
+        def is_owed(target: Node) -> bool:
+            if target.kind == "source":
+                return self._owes(target.name, at, passed)
+            came = self.facts.dag(target.name).successes(target.task_id)
+            return not came or (came[0] <= passed[0] if passed else came[0] < at - timedelta(hours=12))
+
+        return (yield from self._each(filter(is_owed, outline.awaits)))
+
+    def _troubled_inlets(self, tasks: Iterable[Node]) -> Generator[Question, Prospect, list[Prospect]]:
+        """Airflow does not wait for an inlet, so one counts only while something is wrong with it."""
+        found = []
+        for node in tasks:
+            for inlet in (yield from self._each(self.graph.dag(node.name).task(node.task_id).inlets)):
+                found.append(still_in_the_way(inlet, self.facts.dag(node.name).successes(node.task_id), self.now))
+        stuck = (inlet for inlet in found if any(c.needs_a_person or c.kind is CauseKind.LATE for c in inlet.troubles))
+        return list(stuck)
+
+    def _with_upstream(self, node: Node) -> list[Node]:
+        upstream = self.graph.dag(node.name).task(node.task_id).upstream
+        return [node, *(Node("task", node.name, task_id) for task_id in upstream)]
+
+
+def _met_at(condition: AssetCondition | Node, arrived: Mapping[Node, datetime]) -> datetime | None:
+    if isinstance(condition, Node):
+        return arrived.get(condition)
+    moments = [moment for part in condition.parts if (moment := _met_at(part, arrived))]
+    if condition.needs_all:
+        return max(moments, default=None) if len(moments) == len(condition.parts) else None
+    return min(moments, default=None)
+
+
+def _cause(kind: CauseKind, node: Node, run: RunFacts, at: datetime | None, usual: timedelta | None = None) -> Cause:
+    where = {"dag_id": node.name, "task_id": node.task_id or None, "map_index": run.task(node.task_id).map_index}
+    return Cause.model_validate({"kind": kind, "run_id": run.run_id, "at": at, "usual": usual, **where})
