@@ -37,6 +37,8 @@ def empty(engine):
     with engine.begin() as db:
         for table in (tables.source, tables.monitor):
             db.execute(table.delete())
+        for table in (tables.reading, tables.unread, tables.policies, tables.discovery):
+            db.execute(table.delete())
         for model in (Variable, AssetEvent, AssetModel, DagRun, DagModel, Log):
             db.execute(model.__table__.delete())
 

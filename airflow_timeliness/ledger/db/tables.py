@@ -99,7 +99,18 @@ source = _table(
     Column("rule_held_for", Moment, index=True),
     Column("bad_text_digest", String(64)),
     Column("asset", Text),
+    Column("followed_dag", String(250), index=True),
+    Column("followed_task", String(250)),
     Column("asset_since", Moment),
+    # Of the newest record of Airflow's that has been read.
+    Column("read_until", Moment),
+    # Set until Airflow's records from before it was followed are imported.
+    Column("lacks_past_since", Moment, index=True),
+    # Set while Airflow does not know what it follows.
+    Column("target_unknown_since", Moment, index=True),
+    # Of the keys that Airflow and the policies lent to its rule, and by key, where each came from.
+    Column("lent_digest", String(64)),
+    Column("key_origins", JSON(none_as_null=True)),
     # The claim: set when the `missed` alert of an outage is raised, and cleared when the outage ends.
     Column("missed_at", Moment),
     Column("remind_at", Moment, index=True),
@@ -335,4 +346,39 @@ monitor = _table(
     Column("sweeping_since", Moment, nullable=False),
     Column("assets_read_at", Moment),
     Column("backend_cursor", BigId, nullable=False),
+)
+
+# One row: how far Airflow's runs and asset events have been looked through.
+reading = _table("reading", Column("position", JSON(none_as_null=True)))
+
+# A source for which Airflow may have new records. A foreign key would make adding a row wait for the source's lock.
+unread = _table("unread", Column("source_id", BigId, nullable=False, index=True))
+
+# One row: the policies in force.
+policies = _table(
+    "policies",
+    Column("text", LongText),
+    Column("origin", String(16)),
+    Column("fingerprint", String(80)),
+    Column("missing_since", Moment),
+    Column("error", Text),
+    Column("alert_id", BigId),
+    # Digests of how things stood when the policies were last applied to all of Airflow.
+    Column("surveyed_airflow", String(64)),
+    Column("surveyed_sources", String(64)),
+)
+
+# What is remembered of a source's name apart from the source: a DAG or an asset that a policy has picked, or that the
+# source was deleted or retired.
+discovery = _table(
+    "discovery",
+    Column("name", String(250), nullable=False),
+    Column("name_digest", String(64), nullable=False, unique=True),
+    Column("stage", String(16), nullable=False, index=True),
+    Column("dag_id", String(250)),
+    Column("asset", Text),
+    # As last seen, so that they outlast the DAG.
+    Column("owner", String(200)),
+    Column("tags", JSON(none_as_null=True)),
+    Column("waits_for_delivery_after", Moment),
 )

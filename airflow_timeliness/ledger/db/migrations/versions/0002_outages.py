@@ -27,6 +27,7 @@ def upgrade() -> None:
     group_and_set_aside_messages()
     add_skip_batches()
     add_incidents()
+    add_following_and_policies()
 
 
 def downgrade() -> None:
@@ -250,3 +251,32 @@ def add_incidents() -> None:
     )
     in_incident = optional(incident_id=BIG_ID, left_incident_id=BIG_ID, **cause)
     extend("alert", *in_incident, indexes=("incident_id", "left_incident_id"))
+
+
+def add_following_and_policies() -> None:
+    digest, long_text = sa.String(64), sa.Text().with_variant(mysql.MEDIUMTEXT, "mysql")
+    extend(
+        "source",
+        *optional(followed_dag=NAME, followed_task=NAME, read_until=MOMENT),
+        *optional(lacks_past_since=MOMENT, target_unknown_since=MOMENT, lent_digest=digest, key_origins=sa.JSON),
+        indexes=("followed_dag", "lacks_past_since", "target_unknown_since"),
+    )
+    run(
+        """UPDATE timeliness_source SET target_unknown_since = asset_since, read_until = coalesce(
+            (SELECT max(assets_read_at) FROM timeliness_monitor WHERE assets_read_at > asset_since), asset_since
+        ) WHERE asset_since IS NOT NULL"""
+    )
+    create("reading", *optional(position=sa.JSON))
+    create("unread", *required(source_id=BIG_ID), indexes=("source_id",))
+    create(
+        "policies",
+        *optional(text=long_text, origin=sa.String(16), fingerprint=sa.String(80), missing_since=MOMENT),
+        *optional(error=sa.Text, alert_id=BIG_ID, surveyed_airflow=digest, surveyed_sources=digest),
+    )
+    create(
+        "discovery",
+        *required(name=NAME, name_digest=digest, stage=sa.String(16)),
+        *optional(dag_id=NAME, asset=sa.Text, owner=sa.String(200), tags=sa.JSON, waits_for_delivery_after=MOMENT),
+        unique="name_digest",
+        indexes=("stage",),
+    )
