@@ -71,7 +71,7 @@ class SourceFacts:
     expected_at: datetime | None = None
     deadline: datetime | None = None
     recorded: Sequence[datetime] = ()
-    """When its last two deliveries were recorded, newest first."""
+    """When its last two deliveries were reported, newest first."""
     ignore_runs: Sequence[str] = ()
 
     def is_overdue(self, now: datetime) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from airflow_timeliness.lineage.outline import WHOLE_RUN, DagOutline, Node, SourceOutline
+from airflow_timeliness.lineage.outline import WHOLE_RUN, DagOutline, Node, SourceOutline, TaskOutline
 
 
 class Reach(NamedTuple):
@@ -45,6 +45,20 @@ class Graph:
 
     def dag(self, dag_id: str) -> DagOutline:
         return self.dags.get(dag_id) or DagOutline()
+
+    def awaited_by(self, task: TaskOutline) -> Iterator[Node]:
+        for target in task.awaits:
+            if target.task_id.endswith("."):
+                in_group = (id_ for id_ in self.dag(target.name).tasks if id_.startswith(target.task_id))
+                yield from (target._replace(task_id=task_id) for task_id in in_group)
+            else:
+                yield target
+
+    def is_alone(self, source: str) -> bool:
+        """Whether it needs nothing and nothing needs it, but for an asset that it follows."""
+        node = Node("source", source)
+        near = (*self._needs.get(node, ()), *self._feeds.get(node, ()))
+        return all(other.kind == "asset" and self._needs[other] == self._feeds[other] == [node] for other in near)
 
     def makers(self, node: Node) -> list[Node]:
         """Any one of these delivers the source, updates the asset or triggers the DAG."""
@@ -132,7 +146,7 @@ class Graph:
         for task_id, task in dag.tasks.items():
             node = Node("task", dag_id, task_id)
             before = [Node("task", dag_id, upstream) for upstream in task.upstream] or [start]
-            for need in (*before, *task.inlets, *task.awaits):
+            for need in (*before, *task.inlets, *self.awaited_by(task)):
                 self._add_need(need, node)
             recorded = [Node("source", name) for name in task.records]
             for made in (*task.outlets, *recorded, *([Node("dag", task.triggers)] if task.triggers else [])):

@@ -61,7 +61,7 @@ class TaskOutline:
     inlets: tuple[Node, ...] = ()
     outlets: tuple[Node, ...] = ()
     awaits: tuple[Node, ...] = ()
-    """The sources and tasks for which it waits once it runs, as a sensor does."""
+    """The sources and tasks for which it waits once it runs, as a sensor does. "name." is a group of tasks."""
     triggers: str | None = None
     """The DAG of which it creates a run."""
     records: tuple[str, ...] = ()

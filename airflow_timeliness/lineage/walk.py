@@ -321,7 +321,7 @@ class Walk:
             came = self.facts.dag(target.name).successes(target.task_id)
             return not came or (came[0] <= passed[0] if passed else came[0] < at - timedelta(hours=12))
 
-        return (yield from self._each(filter(is_owed, outline.awaits)))
+        return (yield from self._each(filter(is_owed, self.graph.awaited_by(outline))))
 
     def _troubled_inlets(self, tasks: Iterable[Node]) -> Generator[Question, Prospect, list[Prospect]]:
         """Airflow does not wait for an inlet, so one counts only while something is wrong with it."""

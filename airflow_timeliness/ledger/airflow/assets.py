@@ -18,7 +18,7 @@ asset = cast(Table, models.AssetModel.__table__)
 alias = cast(Table, models.AssetAliasModel.__table__)
 event = cast(Table, models.AssetEvent.__table__)
 alias_event = models.asset_alias_asset_event_association_table
-_alias_asset = models.alias_association_table
+alias_asset = models.alias_association_table
 
 
 @dataclass
@@ -74,7 +74,7 @@ def asset_ids(db: Connection, texts: Collection[str]) -> dict[str, list[int]]:
     found = find_assets(db, texts)
     behind: dict[int, set[int]] = defaultdict(set)
     for batch in batches([id_ for one in found.values() for id_ in one.alias_ids]):
-        for alias_id, asset_id in db.execute(select(_alias_asset).where(_alias_asset.c.alias_id.in_(batch))):
+        for alias_id, asset_id in db.execute(select(alias_asset).where(alias_asset.c.alias_id.in_(batch))):
             behind[alias_id].add(asset_id)
     return {text: sorted(one.asset_ids.union(*(behind[id_] for id_ in one.alias_ids))) for text, one in found.items()}
 

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import json
 import zlib
-from typing import Any, cast
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 
 from airflow.models.dag_version import DagVersion
 from airflow.models.serialized_dag import SerializedDagModel
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import Connection, Table, func, select
+
+from airflow_timeliness.ledger.db.transactions import AnyRow, batches
 
 _version = cast(Table, DagVersion.__table__).c
 _serialized = cast(Table, SerializedDagModel.__table__).c
 
 Tasks = dict[str, dict[str, Any]]
+
+CHANGE_MARK = select(func.count(), func.max(_serialized.last_updated))
+"""Its result changes whenever a DAG's structure does."""
+
+
+class Version(NamedTuple):
+    id: UUID
+    digest: str
+    """Airflow writes over a version that has had no run."""
 
 
 def tasks_of(db: Connection, dag_id: str, version_id: UUID | None = None) -> Tasks:
@@ -23,10 +35,35 @@ def tasks_of(db: Connection, dag_id: str, version_id: UUID | None = None) -> Tas
     query = query.where(_version.dag_id == dag_id).order_by(_version.version_number.desc()).limit(1)
     row = db.execute(query.where(_version.id == version_id)).first() if version_id else None
     row = row or db.execute(query).first()
-    if row is None:
-        return {}
+    return tasks_in(_dag_in(row)) if row else {}
+
+
+def tasks_in(dag: Mapping[str, Any]) -> Tasks:
+    return {task["__var"]["task_id"]: task["__var"] for task in dag["tasks"]}
+
+
+def latest_versions(db: Connection) -> dict[str, Version]:
+    newest = select(_version.dag_id, func.max(_version.version_number).label("number"))
+    latest = newest.group_by(_version.dag_id).subquery().c
+    query = select(_version.dag_id, _serialized.id, _serialized.dag_hash).where(
+        _version.dag_id == latest.dag_id,
+        _version.version_number == latest.number,
+        _serialized.dag_version_id == _version.id,
+    )
+    return {dag_id: Version(id_, digest) for dag_id, id_, digest in db.execute(query)}
+
+
+def stored_dags(db: Connection, versions: Sequence[Version]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each with its id. They are read a few at a time, as one can have megabytes."""
+    query = select(_serialized.dag_id, _serialized.data, _serialized.data_compressed)
+    for batch in batches([version.id for version in versions], 50):
+        for row in db.execute(query.where(_serialized.id.in_(batch))).all():
+            yield row.dag_id, _dag_in(row)
+
+
+def _dag_in(row: AnyRow) -> dict[str, Any]:
     data = json.loads(zlib.decompress(row.data_compressed)) if row.data_compressed else row.data
-    return {task["__var"]["task_id"]: task["__var"] for task in data["dag"]["tasks"]}
+    return cast(dict[str, Any], data["dag"])
 
 
 def leaves(tasks: Tasks) -> set[str]:

@@ -189,6 +189,8 @@ outlook = _table(
     Column("cause", JSON, nullable=False),
     Column("root", Text, nullable=False),
     Column("at_risk", Boolean, nullable=False),
+    # For a source at risk, from when its rule wants a warning.
+    Column("warn_at", Moment),
     Column("eta", Moment),
     Column("back_by", Moment),
     # For an incident that opens with this source.

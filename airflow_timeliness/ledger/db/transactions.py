@@ -43,6 +43,12 @@ class Ledger:
     is_migrated: bool = field(default=False, init=False)
     rules_in_step: object = field(default=None, init=False)
     """The checksum with which a sweep last found no rule changed."""
+    _kept: dict[type, Any] = field(default_factory=dict, init=False)
+
+    def kept(self, kind: type[Item]) -> Item:
+        """This process's one object of the kind, for what is worth keeping from sweep to sweep."""
+        found: Item = self._kept.get(kind) or self._kept.setdefault(kind, kind())
+        return found
 
 
 @cache

@@ -246,7 +246,7 @@ def add_incidents() -> None:
         "outlook",
         *required(source_id=BIG_ID, deadline=MOMENT, root=sa.Text, at_risk=sa.Boolean, **cause),
         *required(root_source=NAME, holds_up=sa.Integer, leads=sa.Boolean),
-        *optional(eta=MOMENT, back_by=MOMENT),
+        *optional(warn_at=MOMENT, eta=MOMENT, back_by=MOMENT),
         unique="source_id",
     )
     in_incident = optional(incident_id=BIG_ID, left_incident_id=BIG_ID, **cause)

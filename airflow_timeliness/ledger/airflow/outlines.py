@@ -1,0 +1,140 @@
+"""What each DAG declares of its upstreams and downstreams, from the form in which Airflow stores it."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from airflow_timeliness.ledger.airflow import assets, task_graphs
+from airflow_timeliness.lineage.outline import WHOLE_RUN, AssetCondition, DagOutline, Node, StartsAfter, TaskOutline
+
+log = logging.getLogger(__name__)
+
+Outlines = dict[str, tuple[object, DagOutline]]
+"""By DAG, each with the version from which it was read."""
+_NameOfUri = Callable[[str], str]
+
+_STARTS_AFTER = {
+    "all_success": StartsAfter.ALL_SUCCEEDED,
+    "none_failed": StartsAfter.ALL_SUCCEEDED,
+    "none_failed_min_one_success": StartsAfter.ALL_SUCCEEDED,
+    "one_success": StartsAfter.ONE_SUCCEEDED,
+    "one_done": StartsAfter.ONE_SUCCEEDED,
+}
+
+
+def read_outlines(db: Connection, known: Outlines) -> Outlines:
+    """Of each DAG's latest version. Only those that are not among the known ones are read."""
+    versions = task_graphs.latest_versions(db)
+    found = {dag_id: known[dag_id] for dag_id, version in versions.items() if known.get(dag_id, (None,))[0] == version}
+    name_of_uri = cache(partial(_name_of_uri, db))
+    changed = [version for dag_id, version in versions.items() if dag_id not in found]
+    for dag_id, dag in task_graphs.stored_dags(db, changed):
+        try:
+            found[dag_id] = versions[dag_id], outline_of(dag, name_of_uri)
+        except (AttributeError, KeyError, TypeError):
+            log.exception("Could not read the structure of the DAG %r. Causes will not be looked for in it", dag_id)
+            found[dag_id] = versions[dag_id], DagOutline()
+    return found
+
+
+def outline_of(dag: Mapping[str, Any], name_of_uri: _NameOfUri) -> DagOutline:
+    tasks = task_graphs.tasks_in(dag)
+    upstream = defaultdict(list)
+    for task_id, task in sorted(tasks.items()):
+        for after in task.get("downstream_task_ids") or ():
+            upstream[after].append(task_id)
+    outlines = {task_id: _task(task, tuple(upstream[task_id]), name_of_uri) for task_id, task in sorted(tasks.items())}
+    return DagOutline(outlines, _schedule(dag.get("timetable") or {}, name_of_uri))
+
+
+def _task(task: Mapping[str, Any], upstream: tuple[str, ...], name_of_uri: _NameOfUri) -> TaskOutline:
+    """Operators are told by their template fields and links, which a subclass inherits."""
+    given = {**task, **task.get("partial_kwargs", {})}
+    names = partial(_names, task)
+    trigger_rule = _plain(given.get("trigger_rule", "all_success"))
+    is_ours = "Timeliness" in task.get("_operator_extra_links", ())
+    triggers = next(iter(names("trigger_dag_id")), None)
+
+    awaits = [Node("source", name) for name in names("sources")] if is_ours else []
+    if triggers and given.get("wait_for_completion") is True:
+        awaits.append(Node("task", triggers, WHOLE_RUN))
+    # ExternalTaskMarker has the same fields, and points the other way.
+    if "external_task_ids" in task.get("template_fields", ()):
+        groups = [f"{group}." for group in names("external_task_group_id")]
+        task_ids = names("external_task_ids") or names("external_task_id") or groups or [WHOLE_RUN]
+        awaits += [Node("task", dag_id, task_id) for dag_id in names("external_dag_id") for task_id in task_ids]
+    records = names("source") if is_ours else []
+    if task["task_type"] == "ProfileTableOperator":
+        records = records or names("table")
+    return TaskOutline(
+        upstream=() if trigger_rule == "always" else upstream,
+        starts_after=_STARTS_AFTER.get(trigger_rule, StartsAfter.ALL_ENDED),
+        inlets=tuple(_assets(given.get("inlets"), name_of_uri)),
+        outlets=tuple(_assets(given.get("outlets"), name_of_uri)),
+        awaits=tuple(awaits),
+        triggers=triggers,
+        records=tuple(records),
+    )
+
+
+def _names(task: Mapping[str, Any], field: str) -> list[str]:
+    """The field's value or values, also where a task is mapped over them. A template names nothing yet."""
+    expanded = _plain(task.get("expand_input", {}).get("value"))
+    over = expanded if isinstance(expanded, list) else [expanded]
+    holders = (task, task.get("partial_kwargs", {}), *map(_plain, over))
+    texts = _texts([holder.get(field) for holder in holders if isinstance(holder, Mapping)])
+    return list(dict.fromkeys(text.strip() for text in texts if "{{" not in text and "{%" not in text))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    value = _plain(value)
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item)
+
+
+def _plain(value: Any) -> Any:
+    """Airflow wraps what is not plain JSON, with its type."""
+    return value["__var"] if isinstance(value, Mapping) and "__var" in value else value
+
+
+def _assets(stored: Any, name_of_uri: _NameOfUri) -> Iterator[Node]:
+    for item in _plain(stored) or ():
+        if isinstance(item, Mapping) and (node := _asset(item, name_of_uri)):
+            yield node
+
+
+def _asset(stored: Mapping[str, Any], name_of_uri: _NameOfUri) -> Node | None:
+    kind, keys = stored.get("__type"), _plain(stored)
+    if kind == "asset_alias":
+        return Node("alias", keys["name"])
+    return Node("asset", keys.get("name") or name_of_uri(keys["uri"])) if kind in ("asset", "asset_ref") else None
+
+
+def _schedule(timetable: Mapping[str, Any], name_of_uri: _NameOfUri) -> AssetCondition | None:
+    stored = timetable.get("__var", {}).get("asset_condition")
+    if not stored:
+        return None
+    condition = _condition({"__type": "asset_all", "objects": [stored]}, name_of_uri)
+    # Airflow keeps no queue of the assets that have come for a partition, so we cannot tell which are lacking.
+    return AssetCondition(False, tuple(condition.assets())) if "Partitioned" in timetable["__type"] else condition
+
+
+def _condition(stored: Mapping[str, Any], name_of_uri: _NameOfUri) -> AssetCondition:
+    parts = (
+        _condition(part, name_of_uri) if "objects" in part else _asset(part, name_of_uri) for part in stored["objects"]
+    )
+    return AssetCondition(stored["__type"] == "asset_all", tuple(filter(None, parts)))
+
+
+def _name_of_uri(db: Connection, uri: str) -> str:
+    asset = assets.asset.c
+    return db.scalar(select(asset.name).where(asset.uri == uri).order_by(asset.id.desc()).limit(1)) or uri
