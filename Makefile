@@ -6,7 +6,7 @@ DEV := .venv/.dev$(MYSQL)
 OLDEST := .venv-oldest
 DBT := .venv-dbt
 
-.PHONY: demo test lint test-wheel test-spark bench faults
+.PHONY: demo test lint schema test-wheel test-spark bench faults
 
 demo: .venv/.demo
 	@exec $(BIN)/python -u -m demo
@@ -19,6 +19,9 @@ lint: $(DEV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+schema: $(DEV)
+	$(BIN)/python -m airflow_timeliness.rules.schema > docs/rule.schema.json
 
 # Installs the wheel into the oldest Airflow that we support, with the libraries of its day, and runs the main job there.
 test-wheel: $(DEV)

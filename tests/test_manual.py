@@ -17,7 +17,7 @@ from airflow.cli.cli_parser import get_parser
 from airflow_timeliness import replay
 from airflow_timeliness.delay.spec.files import validate_file
 from airflow_timeliness.ledger.transfer.importing import import_file
-from airflow_timeliness.rules.models import MEMORIES, MODES, RUN_TYPES, SENSITIVITIES
+from airflow_timeliness.rules.schema import rule_schema
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -85,13 +85,8 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_schema_has_the_keys_and_choices_of_the_code():
-    modes = {mode["properties"]["mode"]["const"]: mode["properties"] for mode in SCHEMA["oneOf"]}
-    assert {name: {*SCHEMA["properties"], *keys} for name, keys in modes.items()} == {
-        name: set(model.model_fields) for name, model in MODES.items()
-    }
-    assert SCHEMA["properties"]["ignore_runs"]["items"]["enum"] == list(RUN_TYPES)
-    assert [modes["learned"][key]["enum"] for key in ("sensitivity", "memory")] == [list(SENSITIVITIES), list(MEMORIES)]
+def test_the_schema_is_that_of_the_models():
+    assert rule_schema() == SCHEMA, "Run `make schema`."
 
 
 @pytest.mark.parametrize("rule", [{"mode": "daily"}, {"time": "06:00"}, {"mode": "monthly", "time": "06:00"}])

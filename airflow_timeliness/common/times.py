@@ -10,6 +10,10 @@ from zoneinfo import available_timezones
 from airflow_timeliness.common.text import did_you_mean, items, quoted
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
 _CLOCK = re.compile(r"(\d{1,2})(?:[:.h](\d\d)(?::(\d\d))?)?\s*(?:([ap])\.?m\.?)?")
 
 
@@ -17,7 +21,8 @@ def time_of_day(value: object) -> time:
     if isinstance(value, time) and value.tzinfo is None:
         return value.replace(microsecond=0)
     if isinstance(value, int) and not isinstance(value, bool):
-        return _sexagesimal(value)
+        # A YAML 1.1 parser makes 720 of 12:00, and a person may mean 07:20 by it.
+        raise ValueError(f'The number {value} could mean several times of day. Write it in quotes, such as "06:00".')
     text = str(value).strip().lower()
     match = _CLOCK.fullmatch({"noon": "12:00", "midnight": "00:00"}.get(text, text))
     if match and isinstance(value, str) and (match[2] or match[4]):
@@ -29,17 +34,6 @@ def time_of_day(value: object) -> time:
     raise ValueError(
         f'{quoted(value)} is not a time of day. Write one from "00:00" to "23:59"; a zone goes in timezone.'
     )
-
-
-def _sexagesimal(number: int) -> time:
-    """A rule that went through a YAML 1.1 parser has 1320 for 22:00, and 79200 for 22:00:00."""
-    is_round = number % 15 == 0 and number % 100 not in (0, 15, 30, 45)
-    could_be_hhmm = number % 100 < 60 and not is_round
-    if 60 <= number < 1440 and not could_be_hhmm:
-        return time(*divmod(number, 60))
-    if 3600 <= number < 86_400 and number % 60 == 0:
-        return time(*divmod(number // 60, 60))
-    raise ValueError(f'The number {number} could mean several times of day. Write it in quotes, such as "06:00".')
 
 
 def clock_text(clock: time) -> str:

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import pendulum
 
-from airflow_timeliness.common.text import quoted
+from airflow_timeliness.common.text import listed, quoted
 from airflow_timeliness.common.times import WEEKDAYS, clock_text, in_utc, time_of_day, weekdays
 from airflow_timeliness.rules.calendars import DAY, instant
 from airflow_timeliness.rules.days_off import DaysOff
@@ -80,6 +80,16 @@ class Hours:
 
     def as_list(self) -> list[str]:
         return [str(stretch) for stretch in self.stretches]
+
+    @classmethod
+    def from_texts(cls, texts: str | list[str]) -> Self:
+        return cls(
+            tuple(stretch for text in ([texts] if isinstance(texts, str) else texts) for stretch in _stretches(text))
+        )
+
+    def in_words(self) -> str:
+        """Such as "Mon-Fri 09:00-17:00 and Sat"."""
+        return listed(text.title() for text in self.as_list())
 
 
 @dataclass(frozen=True)

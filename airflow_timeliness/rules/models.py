@@ -1,11 +1,13 @@
-"""The rule of a source: one model per mode, which knows its keys and its words."""
+"""The rule of a source: one model per mode, which knows its keys and its words.
+
+A key's title, description and example are those of the editor's form and of the JSON Schema.
+"""
 
 from __future__ import annotations
 
-import datetime as dt
 from abc import abstractmethod
 from collections.abc import Mapping
-from functools import partial
+from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
 import pendulum
@@ -14,62 +16,59 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    PlainSerializer,
-    PlainValidator,
     ValidationInfo,
+    field_serializer,
     field_validator,
     model_validator,
 )
 
-from airflow_timeliness.common.durations import Span, read_duration, span
-from airflow_timeliness.common.text import counted, items, keyword, listed, one_of, ordinal
-from airflow_timeliness.common.times import WEEKDAYS, clock_text, time_of_day, weekdays, zone_name
-from airflow_timeliness.rules import calendars
-from airflow_timeliness.rules.calendars import Calendar
-from airflow_timeliness.rules.days_off import DaysOff, days_off
-from airflow_timeliness.rules.stored import Restore
+from airflow_timeliness.common.durations import LONGEST_SPAN, Span
+from airflow_timeliness.common.text import counted, keyword, listed, ordinal
+from airflow_timeliness.common.times import MONTHS, WEEKDAYS, clock_text, zone_name
+from airflow_timeliness.rules import calendars, cron
+from airflow_timeliness.rules.active_time import ActiveTime, Hours
+from airflow_timeliness.rules.calendars import DAY, Calendar, Recurrence
+from airflow_timeliness.rules.days_off import DaysOff
 from airflow_timeliness.rules.targets import Target, target_of
-from airflow_timeliness.rules.values import days_of_month, earliest
+from airflow_timeliness.rules.value_types import (
+    AS_LIST,
+    NO_NUL,
+    ON_ONE_LINE,
+    AirflowId,
+    BusinessDays,
+    Choice,
+    CronLines,
+    Days,
+    During,
+    Earliest,
+    Grace,
+    Holidays,
+    Label,
+    Length,
+    Months,
+    Times,
+    Weekdays,
+)
 
 DEFAULT_CHANNEL = "default"
 SENSITIVITIES = ("very_low", "low", "moderate", "high", "very_high")
 MEMORIES = ("short", "moderate", "long")
 RUN_TYPES = ("backfill", "manual", "scheduled", "asset_triggered", "asset_materialization", "operator_triggered")
+MOST_OPEN_SLOTS = 2000
+# Rules have no clock, so what has to be tried on real dates is tried from here on.
+_SOME_NEW_YEAR = datetime(2026, 1, 1, tzinfo=UTC)
 
 
-def _one_line(value: object) -> object:
-    return " ".join(value.split()) if isinstance(value, str) else value
+class KeyProblem(ValueError):
+    """From a check across keys, which has to say at which of them the message belongs."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
 
 
-def _choice(choices: tuple[str, ...]) -> BeforeValidator:
-    return BeforeValidator(partial(one_of, choices=choices))
-
-
-def _earliest_text(value: dt.time | Span) -> str:
-    return clock_text(value) if isinstance(value, dt.time) else f"{value} before"
-
-
-def _stored_earliest(text: str) -> dt.time | Span:
-    return read_duration(text.removesuffix(" before")) if text.endswith(" before") else dt.time.fromisoformat(text)
-
-
-_NO_NUL = r"^[^\x00]*$"
-_LIST = BeforeValidator(items)
-Label = Annotated[str, Field(min_length=1, max_length=200, pattern=_NO_NUL), BeforeValidator(_one_line)]
-AirflowId = Annotated[str, Field(max_length=250, pattern=_NO_NUL), BeforeValidator(_one_line)]
-TimeOfDay = Annotated[dt.time, PlainValidator(time_of_day), PlainSerializer(clock_text), Restore(dt.time.fromisoformat)]
-Length = Annotated[Span, PlainValidator(span), PlainSerializer(str), Restore(read_duration)]
-Holidays = Annotated[DaysOff, PlainValidator(days_off), PlainSerializer(DaysOff.as_list), Restore(DaysOff.from_list)]
-Earliest = Annotated[
-    dt.time | Span, PlainValidator(earliest), PlainSerializer(_earliest_text), Restore(_stored_earliest)
-]
-Weekdays = Annotated[
-    tuple[int, ...],
-    PlainValidator(weekdays),
-    PlainSerializer(lambda days: [WEEKDAYS[day][:3].lower() for day in days]),
-    Restore(weekdays),
-]
-Days = tuple[int | Literal["last"], ...]
+def _about(title: str, description: str, *examples: object) -> Any:
+    return Field(title=title, description=description, examples=list(examples) or None)
 
 
 class Escalation(BaseModel):
@@ -77,8 +76,13 @@ class Escalation(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
-    after: Length
-    notify: Annotated[tuple[Label, ...], Field(min_length=1, max_length=20), _LIST]
+    after: Annotated[Length, _about("Escalate after", "From the deadline, unless someone acknowledges it.", "12 hours")]
+    notify: Annotated[
+        tuple[Label, ...],
+        Field(min_length=1, max_length=20),
+        AS_LIST,
+        _about("Escalate to", "The channels that are told then.", ["pager"]),
+    ]
 
     @model_validator(mode="before")
     @classmethod
@@ -96,18 +100,49 @@ class Rule(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     mode: str
-    timezone: Annotated[str, BeforeValidator(zone_name)] = "UTC"
-    enabled: bool = True
-    ignore_runs: Annotated[tuple[Annotated[str, _choice(RUN_TYPES)], ...], _LIST] = ()
-    notify: Annotated[tuple[Label, ...], Field(max_length=20), _LIST] = (DEFAULT_CHANNEL,)
-    remind_every: Length | None = None
+    timezone: Annotated[
+        str, BeforeValidator(zone_name), _about("Time zone", "The zone of the rule's times and dates.", "Europe/Vienna")
+    ] = "UTC"
+    enabled: Annotated[bool, _about("Enabled", "Otherwise deliveries are kept as Not Tracked, and nothing alerts.")] = (
+        True
+    )
+    ignore_runs: Annotated[
+        tuple[Annotated[str, Choice(RUN_TYPES)], ...],
+        AS_LIST,
+        _about("Ignore runs of these types", "Their deliveries are kept, and move nothing."),
+    ] = ()
+    notify: Annotated[
+        tuple[Label, ...],
+        Field(max_length=20),
+        AS_LIST,
+        _about("Channels", "Those of the monitor DAG. Write [] for none.", ["finance"]),
+    ] = (DEFAULT_CHANNEL,)
+    remind_every: Annotated[
+        Length | None, _about("Remind every", "Repeats the message until someone acknowledges it.", "4 hours")
+    ] = None
     escalate: Escalation | None = None
-    owner: Label | None = None
-    tags: Annotated[tuple[Label, ...], Field(max_length=50), _LIST] = ()
-    description: Annotated[str, Field(max_length=2000, pattern=_NO_NUL)] | None = None
-    asset: Annotated[str, Field(max_length=1500, pattern=_NO_NUL), BeforeValidator(_one_line)] | None = None
-    dag: AirflowId | None = None
-    task: AirflowId | None = None
+    owner: Annotated[Label | None, _about("Owner", "Shown in the UI and in alerts.", "data-platform")] = None
+    tags: Annotated[
+        tuple[Label, ...],
+        Field(max_length=50),
+        AS_LIST,
+        _about("Tags", "For filtering, and for skipping many sources.", ["finance", "tier-1"]),
+    ] = ()
+    description: Annotated[
+        Annotated[str, Field(max_length=2000, pattern=NO_NUL)] | None,
+        _about("Description", "What it is, and what to do when it is late. Goes into alerts."),
+    ] = None
+    asset: Annotated[
+        Annotated[str, Field(max_length=1500, pattern=NO_NUL), ON_ONE_LINE] | None,
+        _about("Asset", "By name or URI. Each of its events is a delivery.", "s3://bucket/orders"),
+    ] = None
+    dag: Annotated[
+        AirflowId | None,
+        _about("DAG", "Instead of an asset. Each of its successful runs is a delivery.", "load_orders"),
+    ] = None
+    task: Annotated[
+        AirflowId | None, _about("Task", "Of that DAG. Each success of this task is a delivery instead.", "copy")
+    ] = None
 
     @field_validator("dag")
     @classmethod
@@ -140,116 +175,216 @@ class Rule(BaseModel):
         return {"mode": self.mode} | self.model_dump(mode="json", exclude_defaults=True)
 
     def schedule_keys(self) -> dict[str, Any]:
-        """The keys that bear on deadlines, as opposed to who is told and how."""
-        return self.model_dump(
-            exclude={"notify", "remind_every", "escalate", "owner", "tags", "description", "asset", "dag", "task"}
-        )
+        """The keys that bear on deadlines: a mode's own, and of those that every mode has only these four."""
+        return self.model_dump(exclude=Rule.model_fields.keys() - {"mode", "timezone", "enabled", "ignore_runs"})
 
 
 class _RuleWithHolidays(Rule):
-    holidays: Holidays = DaysOff()
+    holidays: Annotated[
+        Holidays, _about("Holidays", "Calendars and dates on which nothing is due.", ["DE-BY", "2026-12-24"])
+    ] = DaysOff()
 
-    def _holiday_words(self) -> str:
+    def _holiday_words(self, lead_in: str = "except on") -> str:
         names = [f"{name} holidays" for name in self.holidays.calendars]
         names += [counted(len(self.holidays.dates), "listed date")] if self.holidays.dates else []
-        return f", except on {listed(names)}" if names else ""
+        return f", {lead_in} {listed(names)}" if names else ""
 
 
 class CalendarRule(_RuleWithHolidays):
-    earliest: Earliest | None = None
+    grace: Annotated[Grace, _about("Grace", "How long after the stated time it becomes overdue.", "20 minutes")] = None
+    on_holiday: Annotated[
+        str,
+        Choice(("move", "drop")),
+        _about("On a holiday", "The deadline moves to the next business day, or is dropped."),
+    ] = "move"
+    earliest: Annotated[
+        Earliest | None,
+        _about("Earliest", "How early a delivery may come and still count.", "16:00", "2 days before"),
+    ] = None
+
+    @model_validator(mode="after")
+    def _can_be_followed(self) -> Self:
+        if self.most_open_slots() > MOST_OPEN_SLOTS:
+            raise KeyProblem("grace", f"It may span at most {MOST_OPEN_SLOTS:,} of the rule's times. Shorten it.")
+        self._check_days()
+        return self
+
+    def _check_days(self) -> None:
+        if self.on_holiday == "drop":
+            try:
+                self.calendar().before(self.calendar().after(_SOME_NEW_YEAR))
+            except ValueError:
+                raise KeyProblem("on_holiday", "Every deadline is on a holiday, so none would be left.") from None
+
+    def calendar(self) -> Calendar:
+        return Calendar(self._recurrences(), self.zone, self.holidays, drops_holidays=self.on_holiday == "drop")
+
+    def most_open_slots(self) -> int:
+        """About how many later slots can come before the grace of one is over."""
+        return int(self.grace.longest / DAY * self.calendar().most_slots_a_day) if self.grace else 0
 
     @abstractmethod
-    def calendar(self) -> Calendar: ...
+    def _recurrences(self) -> tuple[Recurrence, ...]: ...
 
     @abstractmethod
-    def _when(self) -> str: ...
+    def _when(self, at: str) -> str:
+        """Takes the word that goes before a time of day."""
 
     def in_words(self) -> str:
-        return f"{self._when()} {self.timezone}{self._holiday_words()}"
+        when = f"{self._when('at' if self.grace else 'by')} {self.timezone}"
+        grace = f", with {self.grace} of grace" if self.grace else ""
+        moves = self.holidays != DaysOff() and self.on_holiday == "move" and self._has_days_to_move_to()
+        return when + self._holiday_words("or the next business day after" if moves else "except on") + grace
+
+    def _has_days_to_move_to(self) -> bool:
+        """If every business day has all the deadlines anyway, one that moves only merges with another."""
+        year = [_SOME_NEW_YEAR.date() + offset * DAY for offset in range(365)]
+        workdays = [day for day in year if not self.holidays.is_weekend(day)]
+        return not all(recurrence.falls_on(day) for recurrence in self._recurrences() for day in workdays)
 
 
-class _OneTimeOfDay(CalendarRule):
-    time: TimeOfDay
+class _RuleWithTimes(CalendarRule):
+    time: Annotated[Times, _about("By", "The time of day at which it is due, or several.", "06:00", ["12:00", "17:30"])]
 
     @abstractmethod
-    def _falls_on(self, day: dt.date) -> bool: ...
+    def _falls_on(self, day: date) -> bool: ...
 
     @abstractmethod
     def _days_in_words(self) -> str: ...
 
-    def calendar(self) -> Calendar:
-        return Calendar(self._falls_on, (self.time,), self.zone, self.holidays)
+    def _recurrences(self) -> tuple[Recurrence, ...]:
+        return (Recurrence(self._falls_on, self.time),)
 
-    def _when(self) -> str:
-        return f"{self._days_in_words()} by {clock_text(self.time)}"
+    def _when(self, at: str) -> str:
+        return f"{self._days_in_words()} {at} {listed(map(clock_text, self.time))}"
 
 
-class Daily(_OneTimeOfDay):
+class Daily(_RuleWithTimes):
+    """Every day."""
+
     mode: Literal["daily"] = "daily"
 
-    def _falls_on(self, day: dt.date) -> bool:
+    def _falls_on(self, day: date) -> bool:
         return True
 
     def _days_in_words(self) -> str:
         return "Every day"
 
 
-class Weekly(_OneTimeOfDay):
-    mode: Literal["weekly"] = "weekly"
-    weekdays: Weekdays
+class Weekly(_RuleWithTimes):
+    """On some weekdays."""
 
-    def _falls_on(self, day: dt.date) -> bool:
+    mode: Literal["weekly"] = "weekly"
+    weekdays: Annotated[Weekdays, _about("On", "The days on which it is due.", ["mon", "thu"])]
+
+    def _falls_on(self, day: date) -> bool:
         return day.weekday() in self.weekdays
 
     def _days_in_words(self) -> str:
         return "Weekdays" if self.weekdays == (0, 1, 2, 3, 4) else listed(f"{WEEKDAYS[d]}s" for d in self.weekdays)
 
 
-class Monthly(_OneTimeOfDay):
+class Monthly(_RuleWithTimes):
+    """On some days of the month."""
+
+    model_config = ConfigDict(json_schema_extra={"oneOf": [{"required": ["days"]}, {"required": ["business_days"]}]})
+
     mode: Literal["monthly"] = "monthly"
-    days: Annotated[Days, BeforeValidator(partial(days_of_month, highest=31))] = ()
-    business_days: Annotated[Days, BeforeValidator(partial(days_of_month, highest=23))] = ()
+    days: Annotated[
+        Days, _about("Days of the month", "Either these, or business days. -2 is the last but one.", [1, 15, "last"])
+    ] = ()
+    business_days: Annotated[
+        BusinessDays, _about("Business days of the month", "All but weekends and holidays.", [3, "last"])
+    ] = ()
+    months: Annotated[Months, _about("Months", "If not every month.", [1, 4, 7, 10])] = ()
 
-    @model_validator(mode="after")
-    def _has_one_kind_of_day(self) -> Self:
+    def _check_days(self) -> None:
         if bool(self.days) == bool(self.business_days):
-            raise ValueError("Give either days, such as [1, 15, last], or business_days, such as [3].")
-        return self
+            raise KeyProblem("days", "Give either days, such as [1, 15, last], or business_days, such as [3].")
+        super()._check_days()
 
-    def _falls_on(self, day: dt.date) -> bool:
+    def _falls_on(self, day: date) -> bool:
+        if self.months and day.month not in self.months:
+            return False
         if self.days:
             return calendars.is_day_of_month(day, self.days)
         return calendars.is_business_day_of_month(day, self.business_days, self.holidays)
 
+    def _has_days_to_move_to(self) -> bool:
+        return bool(self.days)
+
     def _days_in_words(self) -> str:
-        days = listed(day if isinstance(day, str) else ordinal(day) for day in self.days or self.business_days)
-        return f"The {days} {'day' if self.days else 'business day'} of the month"
+        days = listed(
+            day if isinstance(day, str) else ordinal(day) if day > 0 else f"{ordinal(-day)} last"
+            for day in self.days or self.business_days
+        )
+        months = listed(MONTHS[month - 1] for month in self.months) if self.months else "the month"
+        return f"The {days} {'day' if self.days else 'business day'} of {months}"
 
 
 class Cron(CalendarRule):
+    """By cron lines."""
+
     mode: Literal["cron"] = "cron"
-    cron: Annotated[str, Field(max_length=500), BeforeValidator(calendars.cron_line)]
+    cron: Annotated[
+        CronLines, _about("Cron line", "It is due whenever Airflow would start a run by this line.", "0 6,18 * * 1-5")
+    ]
 
-    def calendar(self) -> Calendar:
-        return calendars.cron_calendar(self.cron, self.zone, self.holidays)
+    def _recurrences(self) -> tuple[Recurrence, ...]:
+        return tuple(recurrence for line in self.cron for recurrence in cron.recurrences(line))
 
-    def _when(self) -> str:
-        words = calendars.parsed_cron(self.cron).explain()
-        return (f"By {words.removeprefix('At ')}" if words.startswith("At ") else words) + ","
+    def _when(self, at: str) -> str:
+        lines = map(cron.cron_in_words, self.cron)
+        words = ", and ".join(at + line[2:] if line.startswith("at ") else line for line in lines)
+        return f"{words[0].upper()}{words[1:]},"
 
 
-class TimeBetween(Rule):
+class TimeBetween(_RuleWithHolidays):
+    """At most so long between deliveries."""
+
     mode: Literal["time_between"] = "time_between"
-    interval: Length
+    interval: Annotated[Length, _about("At most", "The longest time between two deliveries.", "4 hours")]
+    during: Annotated[
+        During, _about("During", "Its clock runs only on these days and in these hours.", "mon-fri 09:00-17:00")
+    ] = Hours()
 
-    def in_words(self) -> str:
-        return f"At most {self.interval} between deliveries"
+    @model_validator(mode="after")
+    def _interval_fits_the_hours(self) -> Self:
+        if not self.active_time():
+            return self
+        if self.interval.months:
+            raise KeyProblem("interval", "Months cannot be counted on a clock that stops. Use days or hours.")
+        if self.interval.days and not self.during.is_whole_days:
+            raise KeyProblem("interval", "A day could be 24 of these hours, or one day's worth. Write it in hours.")
+        if self.interval.exact / self.during.per_week > LONGEST_SPAN / timedelta(weeks=1):
+            raise KeyProblem("interval", "In these hours it would take more than 10 years to pass. Shorten it.")
+        return self
+
+    @field_serializer("interval")
+    def _interval_text(self, interval: Span) -> str:
+        if self.during.is_whole_days or interval.exact % DAY:
+            return str(interval)
+        return f"{interval.exact // timedelta(hours=1)} hours"
+
+    def active_time(self) -> ActiveTime | None:
+        """None if its clock never stops."""
+        stops = self.during != Hours() or self.holidays != DaysOff()
+        return ActiveTime(self.during, self.zone, self.holidays) if stops else None
+
+    def in_words(self, form: str = "At most {} between deliveries") -> str:
+        during = f", counted {self.during.in_words()} {self.timezone}" if self.during != Hours() else ""
+        holidays = self._holiday_words("except on" if during else "not counting")
+        return form.format(self._interval_text(self.interval)) + during + holidays
 
 
 class Learned(_RuleWithHolidays):
+    """Learned from the source's history."""
+
     mode: Literal["learned"] = "learned"
-    sensitivity: Annotated[str, _choice(SENSITIVITIES)] = "moderate"
-    memory: Annotated[str, _choice(MEMORIES)] = "moderate"
+    sensitivity: Annotated[
+        str, Choice(SENSITIVITIES), _about("Sensitivity", "Higher alerts sooner, and more often.")
+    ] = "moderate"
+    memory: Annotated[str, Choice(MEMORIES), _about("Memory", "How long past lateness widens the margin.")] = "moderate"
 
     def in_words(self) -> str:
         sensitivity = "" if self.sensitivity == "moderate" else f", {self.sensitivity.replace('_', ' ')} sensitivity"

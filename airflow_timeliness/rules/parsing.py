@@ -13,13 +13,20 @@ from pydantic_core import ErrorDetails
 
 from airflow_timeliness.common import safe_yaml
 from airflow_timeliness.common.text import did_you_mean, keyword, one_of, quoted
-from airflow_timeliness.rules.models import MODES, Rule
+from airflow_timeliness.rules.active_time import Hours
+from airflow_timeliness.rules.days_off import DaysOff
+from airflow_timeliness.rules.models import MODES, KeyProblem, Rule
 from airflow_timeliness.rules.stored import restored
 
 MAX_RULE_CHARS = 32_000
 _MOST_PROBLEMS_SHOWN = 5
-_OFF_BY_DEFAULT = ("holidays", "earliest", "ignore_runs", "remind_every", "escalate", "asset", "dag", "task")
-_EXAMPLES = {"time": '"06:00"', "weekdays": "[mon, thu]", "cron": '"0 6 * * 1-5"', "interval": "4 hours"}
+_OFF_BY_DEFAULT = {
+    key
+    for model in MODES.values()
+    for key, field in model.model_fields.items()
+    if field.default in (None, (), DaysOff(), Hours()) and key not in ("owner", "tags", "description")
+}
+"""The keys for which ``none`` and ``never`` mean that there is no value. In the others, they are just words."""
 
 
 class RuleError(ValueError):
@@ -62,11 +69,7 @@ def _from_text(text: str) -> Rule:
 def keys_of(text: str) -> dict[str, Any]:
     """The keys that a rule's text gives, with their values still unchecked."""
     hint = (r"(?i)cron: *[*@]", "Put the cron line in quotes.")
-    content = standard_keys(read_text(text, max_chars=MAX_RULE_CHARS, hint=hint))
-    if not re.match(r'\W*\{\s*\\?"', text):
-        # Read here, 22:00 stayed text. So a number was typed as one, and is not YAML 1.1's count of minutes.
-        content = {key: str(value) if type(value) is int else value for key, value in content.items()}
-    return content
+    return standard_keys(read_text(text, max_chars=MAX_RULE_CHARS, hint=hint))
 
 
 def read_text(text: str, *, max_chars: int, hint: tuple[str, str]) -> object:
@@ -139,15 +142,16 @@ def is_absent(key: str, value: object) -> bool:
 
 
 def _problem(details: ErrorDetails, mode: str) -> tuple[str, str]:
-    # The only check across keys is that a monthly rule has one kind of day.
-    key = str(details["loc"][0]) if details["loc"] else "days"
+    error = details.get("ctx", {}).get("error")
+    key = error.key if isinstance(error, KeyProblem) else str(next(iter(details["loc"]), ""))
     match details["type"]:
         case "missing":
-            return key, f"A {mode} rule needs it. Add, for example, {key}: {_EXAMPLES[key]}."
+            example = json.dumps((MODES[mode].model_fields[key].examples or ["..."])[0])
+            return key, f"A {mode} rule needs it. Add, for example, {key}: {example}."
         case "extra_forbidden":
             return key if key.isprintable() and len(key) < 60 else quoted(key), _unknown_key(key, mode)
         case "value_error":
-            return key, str(details["ctx"]["error"])
+            return key, str(error)
         case "bool_parsing" | "bool_type":
             return key, "Write true or false."
     return key, f"{details['msg']}."

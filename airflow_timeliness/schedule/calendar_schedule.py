@@ -1,11 +1,14 @@
-"""Which calendar deadline a delivery meets. In doubt it meets none: a false alert is better than a hidden miss."""
+"""Which slot of a calendar a delivery meets. In doubt it meets none: a false alert is better than a hidden miss.
+
+A slot is the stated time, and its deadline is that plus the rule's grace. Where the grace reaches the next slot,
+several are open at once, and the oldest of them is the pending one.
+"""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
-from statistics import median
 from typing import Any, Self
 
 from airflow_timeliness.common.durations import Span
@@ -13,11 +16,13 @@ from airflow_timeliness.common.text import counted
 from airflow_timeliness.common.times import moment_text
 from airflow_timeliness.rules.calendars import DAY, Calendar, instant, window_opens
 from airflow_timeliness.rules.models import CalendarRule
+from airflow_timeliness.schedule.calendar_memory import CalendarMemory
 from airflow_timeliness.schedule.terms import Arrival, Due, Run, Schedule, Skip, Step
 
-Leads = tuple[float, ...]
-"""How many seconds before their deadlines the latest In Time deliveries came that met one."""
-_LEADS_KEPT = 5
+# Daylight saving brings the slots of two days this close.
+_SHORTEST_DAY = timedelta(hours=23)
+_LONGEST_BATCH = timedelta(minutes=5)
+_RUNS_WITH_A_SLOT = ("scheduled", "backfill")
 
 
 @dataclass(frozen=True)
@@ -28,97 +33,204 @@ class _Verdict:
 
 
 @dataclass(frozen=True)
-class CalendarSchedule(Schedule[Leads]):
+class _Period:
+    """From one slot to the next."""
+
+    previous: Due
+    due: Due
+
+    @property
+    def length(self) -> timedelta:
+        return self.due.expected_at - self.previous.expected_at
+
+
+@dataclass(frozen=True)
+class CalendarSchedule(Schedule[CalendarMemory]):
     calendar: Calendar
     earliest: time | Span | None
-    lookback = 100
+    grace: Span
+    lookback: int
 
     @classmethod
     def of(cls, rule: CalendarRule) -> Self:
-        return cls(rule.calendar(), rule.earliest)
+        return cls(rule.calendar(), rule.earliest, rule.grace or Span(), lookback=100 + 2 * rule.most_open_slots())
 
-    def deliver(self, pending: Due | None, memory: Leads, arrival: Arrival, *, after_break: bool) -> Step[Leads]:
+    def deliver(
+        self, pending: Due | None, memory: CalendarMemory, arrival: Arrival, *, after_break: bool
+    ) -> Step[CalendarMemory]:
         delayed = pending is not None and arrival.at > pending.deadline
-        deadline = self.calendar.not_before(arrival.at) if pending is None or delayed else pending.deadline
-        previous = self.calendar.before(deadline)
-        verdict = self._verdict(arrival, previous, deadline, memory, delayed)
-        which = f"the deadline of {moment_text(deadline, self.calendar.zone)}"
-        if not verdict.meets:
-            advice = self._advice(arrival.at, previous, deadline) if verdict.too_early and not delayed else ""
-            return Step(Due(deadline), memory, f"Does not meet {which}: {verdict.why}.", advice)
-        if not delayed:
-            memory = (*memory, (deadline - arrival.at).total_seconds())[-_LEADS_KEPT:]
-        return Step(Due(self.calendar.after(deadline)), memory, f"Meets {which}: {verdict.why}.")
+        due = self._oldest_open(arrival.at, memory) if pending is None or delayed else pending
+        if self._overlaps(due):
+            return self._deliver_among_several(due if pending else self._first_of(arrival, due), memory, arrival)
 
-    def _verdict(
-        self, arrival: Arrival, previous: datetime, deadline: datetime, leads: Leads, delayed: bool
-    ) -> _Verdict:
-        run = arrival.run
-        if arrival.at <= previous:
+        period = self._period_of(due)
+        late = delayed or (memory.late_at is not None and arrival.at - memory.late_at <= period.length / 4)
+        verdict = self._verdict(arrival, period, memory, late)
+        if not verdict.meets:
+            advice = self._advice(arrival.at, period) if verdict.too_early and not late else ""
+            memory = memory.model_copy(update={"late_at": arrival.at if late else None})
+            return Step(due, memory, self._reason(due, verdict), advice)
+        memory = memory.having_met(arrival.at, None if delayed else due.expected_at - arrival.at)
+        return Step(self.advance(due, due.expected_at, memory), memory, self._reason(due, verdict))
+
+    def _verdict(self, arrival: Arrival, period: _Period, memory: CalendarMemory, late: bool) -> _Verdict:
+        """``late`` is a Delayed delivery, or one that follows closely on a Delayed one which met no slot."""
+        at, run, slot = arrival.at, arrival.run, period.due.expected_at
+        previous_deadline = period.previous.deadline
+        if at <= previous_deadline:
             return _Verdict(False, "the deadline before it had not passed yet")
-        if run and run.scheduled_for and run.scheduled_for < previous:
+        if run and run.scheduled_for and run.scheduled_for < previous_deadline:
             return _Verdict(False, "its run was scheduled for an earlier period")
-        if earliest := self._earliest(previous, deadline):
-            if arrival.at < earliest:
-                return _Verdict(False, "it came before the rule's earliest", too_early=True)
-            return _Verdict(True, "it came at or after the rule's earliest")
-        if run and _is_last_scheduled_run(run, previous, deadline):
+        if by_earliest := self._by_earliest(at, previous_deadline, period.due):
+            return by_earliest
+        if run and _is_last_scheduled_run(run, previous_deadline, period.due.deadline):
             return _Verdict(True, "it is from the DAG's last scheduled run before then")
-        if arrival.at < window_opens(previous, deadline, self.calendar.zone):
+        if at < self._window_opens(period):
             return _Verdict(False, "it came too long before", too_early=True)
-        if not delayed or arrival.at == deadline:
+        if at < slot and memory.met_at and at - memory.met_at <= min(_LONGEST_BATCH, period.length / 10):
+            return _Verdict(False, "it came in one batch with the delivery that met the one before")
+        if not late or at >= slot:
             return _Verdict(True, "it came in the window before")
-        usual_lead = timedelta(seconds=median(leads or [0]))
-        if abs(arrival.at - (deadline - usual_lead)) < abs(arrival.at - (previous - usual_lead)):
+        lead = memory.usual_lead
+        if abs(at - (slot - lead)) < abs(at - (previous_deadline - max(lead, timedelta(0)))):
             return _Verdict(True, "it came near the usual time for that one")
         return _Verdict(False, "it came nearer to the usual time for the one before")
 
-    def _earliest(self, previous: datetime, deadline: datetime) -> datetime | None:
+    def _deliver_among_several(self, oldest: Due, memory: CalendarMemory, arrival: Arrival) -> Step[CalendarMemory]:
+        met_ahead = {slot for slot in memory.met_ahead if slot > oldest.expected_at}
+        own = self._own_slot(arrival.run)
+        due = self._due(own) if own else oldest
+        if own and (own < oldest.expected_at or own in met_ahead):
+            verdict = _Verdict(False, "that is its run's own, and was no longer open")
+        elif own:
+            verdict = _Verdict(True, "its run was scheduled for that one")
+        else:
+            verdict = self._verdict_on_oldest(arrival.at, self._period_of(oldest))
+        if verdict.meets:
+            met_ahead.add(due.expected_at)
+            memory = memory.having_met(arrival.at, None)
+        pending = self._first_unmet(oldest.expected_at, met_ahead)
+        still_ahead = tuple(sorted(slot for slot in met_ahead if slot > pending.expected_at))
+        return Step(pending, memory.model_copy(update={"met_ahead": still_ahead}), self._reason(due, verdict))
+
+    def _verdict_on_oldest(self, at: datetime, period: _Period) -> _Verdict:
+        slot, previous = period.due.expected_at, period.previous.expected_at
+        if at >= slot:
+            return _Verdict(True, "it was the oldest one still open")
+        if by_earliest := self._by_earliest(at, previous, period.due):
+            return by_earliest if at > previous else _Verdict(False, "it came too long before")
+        # A repeat that met a slot early would leave every later delivery one slot ahead.
+        if at >= max(self._window_opens(period), slot - period.length / 2):
+            return _Verdict(True, "it came shortly before")
+        return _Verdict(False, "it came too long before")
+
+    def _own_slot(self, run: Run | None) -> datetime | None:
+        """The slot at which a run was to start or, if it was not to start at one or soon after, the next."""
+        if run is None or run.scheduled_for is None or run.run_type not in _RUNS_WITH_A_SLOT:
+            return None
+        following = self.calendar.after(run.scheduled_for)
+        latest = self.calendar.before(following)
+        soon = min(following - latest, latest - self.calendar.before(latest)) / 2
+        return latest if run.scheduled_for - latest < soon else following
+
+    def _first_of(self, arrival: Arrival, oldest: Due) -> Due:
+        """The slot of a source's first delivery. Those before it were never waited for."""
+        following = self._due(self.calendar.after(arrival.at))
+        period = self._period_of(following)
+        is_early = self._verdict_on_oldest(arrival.at, period).meets
+        slot = self._own_slot(arrival.run) or (following if is_early else period.previous).expected_at
+        return self._due(max(slot, oldest.expected_at))
+
+    def _overlaps(self, due: Due) -> bool:
+        """Whether the slot is ever open together with another."""
+        if not due.margin:
+            return False
+        slot = due.expected_at
+        return self._due(self.calendar.before(slot)).deadline >= slot or due.deadline >= self.calendar.after(slot)
+
+    def _due(self, slot: datetime) -> Due:
+        return Due(slot, self.grace.added_to(slot, self.calendar.zone) - slot)
+
+    def _period_of(self, due: Due) -> _Period:
+        return _Period(self._due(self.calendar.before(due.expected_at)), due)
+
+    def _oldest_open(self, moment: datetime, memory: CalendarMemory) -> Due:
+        due = self._first_unmet(self.calendar.not_before(moment - self.grace.longest), set(memory.met_ahead))
+        while due.deadline < moment:
+            due = self.advance(due, due.expected_at, memory)
+        return due
+
+    def _first_unmet(self, slot: datetime, met: set[datetime]) -> Due:
+        while slot in met:
+            slot = self.calendar.after(slot)
+        return self._due(slot)
+
+    def _window_opens(self, period: _Period) -> datetime:
+        if period.length < _SHORTEST_DAY:
+            return period.previous.expected_at
+        return window_opens(period.previous.expected_at, period.due.expected_at, self.calendar.zone)
+
+    def _by_earliest(self, at: datetime, after: datetime, due: Due) -> _Verdict | None:
+        earliest = self._earliest(after, due)
+        if earliest is None:
+            return None
+        if at < earliest:
+            return _Verdict(False, "it came before the rule's earliest", too_early=True)
+        return _Verdict(True, "it came at or after the rule's earliest")
+
+    def _earliest(self, after: datetime, due: Due) -> datetime | None:
         zone = self.calendar.zone
         if isinstance(self.earliest, Span):
-            return self.earliest.added_to(deadline, zone, -1)
+            return self.earliest.added_to(due.expected_at, zone, -1)
         if self.earliest is None:
             return None
-        day = previous.astimezone(zone).date()
+        day = after.astimezone(zone).date()
         first = instant(day, self.earliest, zone)
-        first = first if first > previous else instant(day + DAY, self.earliest, zone)
+        first = first if first > after else instant(day + DAY, self.earliest, zone)
         # With several deadlines a day, the time lies before only one of them. No delivery could meet the others.
-        return first if first < deadline else None
+        return first if first < due.deadline else None
 
-    def _advice(self, came_at: datetime, previous: datetime, deadline: datetime) -> str:
-        local = came_at.astimezone(self.calendar.zone)
+    def _reason(self, due: Due, verdict: _Verdict) -> str:
+        which = f"the deadline of {moment_text(due.deadline, self.calendar.zone)}"
+        return f"{'Meets' if verdict.meets else 'Does not meet'} {which}: {verdict.why}."
+
+    def _advice(self, came_at: datetime, period: _Period) -> str:
+        local, previous = came_at.astimezone(self.calendar.zone), period.previous.deadline
         full_hour = came_at - timedelta(minutes=local.minute, seconds=local.second, microseconds=local.microsecond)
-        if previous < full_hour < previous + timedelta(hours=23):
+        if previous < full_hour < previous + _SHORTEST_DAY:
             earliest = f"{local:%H}:00"
         else:
-            hours = math.ceil((deadline - came_at) / timedelta(hours=1))
+            hours = max(math.ceil((period.due.expected_at - came_at) / timedelta(hours=1)), 1)
             earliest = f"{counted(hours, 'hour') if hours < 48 else counted(math.ceil(hours / 24), 'day')} before"
         return (
             f"The delivery of {moment_text(came_at, self.calendar.zone)} came too early to count for this deadline. "
             f'If it should have, add earliest: "{earliest}" to the rule.'
         )
 
-    def start(self, moment: datetime, memory: Leads) -> Due:
-        return Due(self.calendar.not_before(moment))
+    def start(self, moment: datetime, memory: CalendarMemory) -> Due:
+        """A slot that has passed is not waited for, even within its grace: its delivery may have come unseen."""
+        return self._first_unmet(self.calendar.not_before(moment), set(memory.met_ahead))
 
-    def advance(self, pending: Due, moment: datetime, memory: Leads) -> Due:
-        return Due(self.calendar.after(moment))
+    def advance(self, pending: Due, moment: datetime, memory: CalendarMemory) -> Due:
+        return self._first_unmet(self.calendar.after(moment), set(memory.met_ahead))
 
     def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
-        previous = self.calendar.before(pending.deadline)
-        return moment > previous and moment >= window_opens(previous, pending.deadline, self.calendar.zone)
+        previous, slot = self._period_of(pending).previous, pending.expected_at
+        # Not the whole window of slots less than a day apart: work in the evening would wait until the morning.
+        waits_from = min(window_opens(previous.expected_at, slot, self.calendar.zone), slot - DAY / 4)
+        return moment >= slot or (moment > previous.deadline and moment >= waits_from)
 
-    def skip_around(self, pending: Due, now: datetime, memory: Leads) -> Skip:
-        skip, expected_at = super().skip_around(pending, now, memory), pending.expected_at
-        # The deadline before may be much nearer than the one after.
-        halfway_back = expected_at - (expected_at - self.calendar.before(expected_at)) / 2
+    def skip_around(self, pending: Due, now: datetime, memory: CalendarMemory) -> Skip:
+        skip = super().skip_around(pending, now, memory)
+        # The slot before may be much nearer than the one after.
+        halfway_back = pending.expected_at - self._period_of(pending).length / 2
         return replace(skip, starts_at=max(skip.starts_at, halfway_back))
 
-    def load(self, stored: Any) -> Leads:
-        return tuple(stored or ())
+    def load(self, stored: Any) -> CalendarMemory:
+        return CalendarMemory.load(stored)
 
-    def dump(self, memory: Leads) -> Any:
-        return list(memory)
+    def dump(self, memory: CalendarMemory) -> Any:
+        return memory.dump()
 
 
 def _is_last_scheduled_run(run: Run, previous: datetime, deadline: datetime) -> bool:

@@ -1,4 +1,4 @@
-"""``time_between``: the deadline is the last delivery plus an interval."""
+"""``time_between``: the deadline is the last delivery plus an interval, on a clock that may stop outside its hours."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, Self
 import pendulum
 
 from airflow_timeliness.common.durations import Span
+from airflow_timeliness.rules.active_time import ActiveTime
 from airflow_timeliness.rules.models import TimeBetween
 from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Step
 
@@ -17,23 +18,32 @@ from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Step
 class IntervalSchedule(Schedule[None]):
     interval: Span
     zone: pendulum.Timezone
+    active_time: ActiveTime | None
+    reason: str
     lookback = 1
 
     @classmethod
     def of(cls, rule: TimeBetween) -> Self:
-        return cls(rule.interval, rule.zone)
+        return cls(rule.interval, rule.zone, rule.active_time(), rule.in_words("The next one is due within {}") + ".")
 
     def deliver(self, pending: Due | None, memory: None, arrival: Arrival, *, after_break: bool) -> Step[None]:
-        return Step(self.start(arrival.at, None), None, f"The next one is due within {self.interval}.")
+        return Step(self.start(arrival.at, None), None, self.reason)
 
     def start(self, moment: datetime, memory: None) -> Due:
-        return Due(self.interval.added_to(moment, self.zone))
+        return Due(self._intervals_after(moment, 1))
 
     def advance(self, pending: Due, moment: datetime, memory: None) -> Due:
-        steps = max((moment - pending.expected_at) // self.interval.longest, 0)
-        while (slot := self.interval.added_to(pending.expected_at, self.zone, steps)) <= moment:
+        since = pending.expected_at
+        passed = self.active_time.between(since, moment) if self.active_time else moment - since
+        steps = max(passed // self.interval.longest, 0)
+        while (slot := self._intervals_after(since, steps)) <= moment:
             steps += 1
         return Due(slot)
+
+    def _intervals_after(self, moment: datetime, count: int) -> datetime:
+        if self.active_time:
+            return self.active_time.add(moment, self.interval.exact * count)
+        return self.interval.added_to(moment, self.zone, count)
 
     def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
         return False

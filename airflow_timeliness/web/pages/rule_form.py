@@ -1,4 +1,4 @@
-"""Between a rule and the fields of its form. Every key has a field, so that saving loses none."""
+"""Between a rule and the fields of its form. They are made from the models, so that saving loses no key."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from starlette.datastructures import FormData
 
 from airflow_timeliness.common import safe_yaml
-from airflow_timeliness.common.times import WEEKDAYS
-from airflow_timeliness.rules.models import MEMORIES, MODES, RUN_TYPES, SENSITIVITIES, Learned, Rule
+from airflow_timeliness.rules.models import MODES, Rule
 from airflow_timeliness.rules.parsing import MAX_RULE_CHARS
+from airflow_timeliness.rules.schema import mode_schema
 
 MODE_LABELS = {
     "daily": "Daily",
@@ -26,65 +26,85 @@ MODE_LABELS = {
 }
 
 
+# A key that is not named here gets its field at the end: of the second section if every mode has it, else of the first.
+_ORDER = {
+    "When it is due": (
+        "weekdays days business_days months time cron grace interval during sensitivity memory granularity "
+        "timezone holidays on_holiday earliest"
+    ),
+    "Who is told": "owner tags notify remind_every warn_before escalate depends_on description",
+    "What counts": "asset dag task ignore_runs enabled",
+}
+# Commas are part of their values, so the form lists them with semicolons.
+_HAVE_COMMAS = ("cron", "during")
+_LONG_TEXT = 2000
+
+Kind = Literal["line", "list", "text", "one_of", "any_of", "switch"]
+
+
 @dataclass(frozen=True)
 class Field:
     key: str
     """With a dot, a key inside another."""
     label: str
-    hint: str = ""
-    example: str = ""
-    kind: Literal["line", "list", "text", "one_of", "any_of", "switch"] = "line"
-    choices: Mapping[str, str] = field(default_factory=dict)
+    hint: str
+    placeholder: str
+    kind: Kind
+    choices: Mapping[str, str]
+    default: Any
 
     @property
     def modes(self) -> list[str]:
         return [mode for mode, model in MODES.items() if self.key.partition(".")[0] in model.model_fields]
 
 
-def _labelled(choices: tuple[str, ...]) -> dict[str, str]:
-    return {choice: choice.replace("_", " ").capitalize() for choice in choices}
+def _fields(key: str, schema: Mapping[str, Any]) -> list[Field]:
+    if "properties" in schema:
+        return [one for inner, about in schema["properties"].items() for one in _fields(f"{key}.{inner}", about)]
+    kind = _kind(schema)
+    choices = {word: word.replace("_", " ").capitalize() for word in schema.get("items", schema).get("enum", ())}
+    # An empty field means the default, so that is what it shows.
+    examples = ", or ".join(_text_of(key, value) for value in schema.get("examples", ()))
+    placeholder = _text_of(key, schema["default"]) if "default" in schema else examples and f"e.g. {examples}"
+    default = schema.get("default", "") if kind in ("one_of", "switch") else ""
+    return [Field(key, schema["title"], schema.get("description", ""), placeholder, kind, choices, default)]
 
 
-SECTIONS = {
-    "When it is due": [
-        Field("weekdays", "On", kind="any_of", choices={day[:3].lower(): day[:3] for day in WEEKDAYS}),
-        Field("days", "Days of the month", "Either these, or business days.", "1, 15, last", "list"),
-        Field("business_days", "Business days of the month", "Monday to Friday, less holidays.", "3, last", "list"),
-        Field("time", "By", "The time of day at which it becomes overdue.", "06:00"),
-        Field("cron", "Cron line", "Each time that it fires is a deadline.", "0 6,18 * * 1-5"),
-        Field("interval", "At most", "The longest time between two deliveries.", "4 hours"),
-        Field(
-            "sensitivity",
-            "Sensitivity",
-            "Higher alerts sooner, and more often.",
-            "",
-            "one_of",
-            _labelled(SENSITIVITIES),
-        ),
-        Field("memory", "Memory", "How long past lateness widens the margin.", "", "one_of", _labelled(MEMORIES)),
-        Field("timezone", "Time zone", "The zone of the rule's times and dates.", "UTC"),
-        Field("holidays", "Holidays", "Calendars and dates on which nothing is due.", "DE-BY, 2026-12-24", "list"),
-        Field("earliest", "Earliest", "How early a delivery may come and still count.", "16:00, or 2 days before"),
-    ],
-    "Who is told": [
-        Field("owner", "Owner", "Shown here and in alerts.", "data-platform"),
-        Field("tags", "Tags", "Separated by commas.", "finance, tier-1", "list"),
-        Field("notify", "Channels", "Those of the monitor DAG. Write [] for none.", "default", "list"),
-        Field("remind_every", "Remind every", "Repeats the message until someone acknowledges it.", "4 hours"),
-        Field("escalate.after", "Escalate after", "From the deadline, unless someone acknowledges it.", "12 hours"),
-        Field("escalate.notify", "Escalate to", "The channels that are told then.", "pager", "list"),
-        Field(
-            "description", "Description", "What it is, and what to do when it is late. Goes into alerts.", "", "text"
-        ),
-    ],
-    "What counts": [
-        Field("asset", "Asset", "By name or URI. Each of its events is a delivery.", "s3://bucket/orders"),
-        Field("dag", "DAG", "Instead of an asset. Each of its successful runs is a delivery.", "load_orders"),
-        Field("task", "Task", "Of that DAG. Each success of this task is a delivery instead.", "copy"),
-        Field("ignore_runs", "Ignore runs of these types", kind="any_of", choices=_labelled(RUN_TYPES)),
-        Field("enabled", "Enabled", "Otherwise deliveries are kept as Not Tracked, and nothing alerts.", "", "switch"),
-    ],
-}
+def _kind(schema: Mapping[str, Any]) -> Kind:
+    if "enum" in schema:
+        return "one_of"
+    if "enum" in schema.get("items", ()):
+        return "any_of"
+    types = {form.get("type") for form in schema.get("anyOf", [schema])}
+    if "array" in types:
+        return "list"
+    if "boolean" in types:
+        return "switch"
+    return "text" if schema.get("maxLength", 0) >= _LONG_TEXT else "line"
+
+
+def _text_of(key: str, value: object) -> str:
+    """A list is written plainly where that reads back as the same list, and otherwise as JSON."""
+    if not isinstance(value, list):
+        return str(value)
+    if key in _HAVE_COMMAS:
+        return "; ".join(value)
+    text = ", ".join(map(str, value))
+    is_plain = value and not text.startswith("[") and not any(re.search("[,;]", str(item)) for item in value)
+    return text if is_plain and text.lower() not in ("none", "never") else json.dumps(value, ensure_ascii=False)
+
+
+def _sections() -> dict[str, list[Field]]:
+    schemas = {key: about for mode in MODES for key, about in mode_schema(mode)["properties"].items() if key != "mode"}
+    sections = {title: [key for key in keys.split() if key in schemas] for title, keys in _ORDER.items()}
+    due, told, *_ = sections.values()
+    for key in schemas:
+        if not any(key in keys for keys in sections.values()):
+            (told if key in Rule.model_fields else due).append(key)
+    return {title: [one for key in keys for one in _fields(key, schemas[key])] for title, keys in sections.items()}
+
+
+SECTIONS = _sections()
 FIELDS = [one for fields in SECTIONS.values() for one in fields]
 
 Values = dict[str, Any]
@@ -92,21 +112,13 @@ Values = dict[str, Any]
 
 
 def values_of(rule: Rule) -> Values:
-    defaults = Learned().model_dump(include={"sensitivity", "memory", "enabled"})
-    keys = defaults | rule.as_mapping()
+    keys = rule.as_mapping()
     values: Values = {"mode": rule.mode}
     for one in FIELDS:
         outer, _, inner = one.key.partition(".")
-        value = keys.get(outer, {}).get(inner, "") if inner else keys.get(outer, "")
-        values[one.key] = _list_text(value) if one.kind == "list" and value != "" else value
+        value = (keys.get(outer, {}) if inner else keys).get(inner or outer, one.default)
+        values[one.key] = _text_of(one.key, value) if one.kind == "list" else value
     return values
-
-
-def _list_text(items: list[object]) -> str:
-    """With commas where that reads back as the same list, and otherwise as JSON."""
-    text = ", ".join(map(str, items))
-    is_plain = items and not text.startswith("[") and not any(re.search("[,;]", str(item)) for item in items)
-    return text if is_plain else json.dumps(items, ensure_ascii=False)
 
 
 def submitted_values(form: FormData) -> Values:
