@@ -125,3 +125,67 @@
   rule: {"mode": "time_between", "interval": "1 month"}
   deliveries:
     - ["2026-01-31T12:00Z", "In Time", "2026-02-28T12:00Z"]
+- case: "hourly at ten past, through midnight"
+  rule: {"mode": "cron", "cron": "@hourly"}
+  deliveries:
+    - ["2026-01-05T22:10Z", "In Time", "2026-01-06T00:00Z"]
+    - ["2026-01-05T23:10Z", "In Time", "2026-01-06T01:00Z"]
+    - ["2026-01-06T00:10Z", "In Time", "2026-01-06T02:00Z"]
+- case: "every six hours, through midnight"
+  rule: {"mode": "daily", "time": ["03:00", "09:00", "15:00", "21:00"]}
+  deliveries:
+    - ["2026-01-05T16:00Z", "In Time", "2026-01-06T03:00Z"]
+    - ["2026-01-05T22:00Z", "In Time", "2026-01-06T09:00Z"]
+- case: "a day of 23 hours is still a day, so a stray delivery does not excuse it"
+  rule: {"mode": "daily", "time": "06:00", "timezone": "Europe/Vienna"}
+  deliveries:
+    - ["2026-03-28T05:00+01:00", "In Time", "2026-03-29T06:00+02:00"]
+    - ["2026-03-28T12:00+01:00", "In Time", "2026-03-29T06:00+02:00"]
+- case: "a late batch of several events does not excuse the new day"
+  rule: {"mode": "daily", "time": "22:00"}
+  deliveries:
+    - ["2026-01-05T21:00Z", "In Time", "2026-01-06T22:00Z"]
+    - ["2026-01-07T00:30:00Z", "Delayed", "2026-01-07T22:00Z"]
+    - ["2026-01-07T00:30:01Z", "In Time", "2026-01-07T22:00Z"]
+    - ["2026-01-07T02:00:00Z", "In Time", "2026-01-07T22:00Z"]
+    - ["2026-01-07T21:00Z", "In Time", "2026-01-08T22:00Z"]
+- case: "nor does one that lasts over midnight"
+  rule: {"mode": "daily", "time": "22:00"}
+  deliveries:
+    - ["2026-01-05T21:00Z", "In Time", "2026-01-06T22:00Z"]
+    - ["2026-01-06T23:59:59Z", "Delayed", "2026-01-07T22:00Z"]
+    - ["2026-01-07T00:00:01Z", "In Time", "2026-01-07T22:00Z"]
+    - ["2026-01-07T08:00Z", "In Time", "2026-01-08T22:00Z"]
+- case: "a batch that lasts over a deadline meets only that one"
+  rule: {"mode": "cron", "cron": "@hourly"}
+  deliveries:
+    - ["2026-01-05T09:59:59Z", "In Time", "2026-01-05T11:00Z"]
+    - ["2026-01-05T10:00:01Z", "In Time", "2026-01-05T11:00Z"]
+    - ["2026-01-05T10:59Z", "In Time", "2026-01-05T12:00Z"]
+- case: "grace past midnight belongs to the day of the stated time"
+  rule: {"mode": "weekly", "time": "23:00", "weekdays": "mon-fri", "grace": "2 hours", "holidays": "US"}
+  deliveries:
+    - ["2026-11-25T00:30Z", "In Time", "2026-11-26T01:00Z"]
+    - ["2026-11-26T01:00Z", "In Time", "2026-11-28T01:00Z"]
+    - ["2026-11-28T01:01Z", "Delayed", "2026-12-01T01:00Z"]
+- case: "grace of more than a day, for a source that comes early"
+  rule: {"mode": "daily", "time": "06:00", "grace": "36 hours"}
+  deliveries:
+    - ["2026-01-05T05:00Z", "In Time", "2026-01-07T18:00Z"]
+    - ["2026-01-05T07:00Z", "In Time", "2026-01-07T18:00Z"]
+    - ["2026-01-06T05:00Z", "In Time", "2026-01-08T18:00Z"]
+- case: "a month after the quarter's end"
+  rule: {"mode": "monthly", "time": "18:00", "days": ["last"], "months": [3, 6, 9, 12], "grace": "1 month"}
+  deliveries:
+    - ["2026-04-20T12:00Z", "In Time", "2026-07-30T18:00Z"]
+    - ["2026-07-31T12:00Z", "Delayed", "2026-10-30T18:00Z"]
+- case: "twenty minutes of office hours"
+  rule: {"mode": "time_between", "interval": "20 minutes", "during": "mon-fri 09:00-17:00", "timezone": "Europe/Vienna", "holidays": "AT"}
+  deliveries:
+    - ["2026-01-02T16:50+01:00", "In Time", "2026-01-05T09:10+01:00"]
+    - ["2026-01-05T16:50+01:00", "Delayed", "2026-01-07T09:10+01:00"]
+    - ["2026-01-07T07:00+01:00", "In Time", "2026-01-07T09:20+01:00"]
+- case: "a day between, not counting holidays"
+  rule: {"mode": "time_between", "interval": "1 day", "holidays": "2026-01-06"}
+  deliveries:
+    - ["2026-01-05T12:00Z", "In Time", "2026-01-07T12:00Z"]

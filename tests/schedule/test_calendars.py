@@ -36,6 +36,28 @@ VIENNA = "timezone: Europe/Vienna"
             ["2026-01-30T06:00Z", "2026-02-26T06:00Z", "2026-03-31T06:00Z"],
         ),
         ("mode: monthly, time: 6:00, business_days: 22", ["2026-01-30T06:00Z", "2026-02-27T06:00Z"]),
+        ("mode: monthly, time: 6:00, days: -2", ["2028-01-30T06:00Z", "2028-02-28T06:00Z", "2028-03-30T06:00Z"]),
+        ("mode: monthly, time: 6:00, days: -31", ["2026-01-01T06:00Z", "2026-02-01T06:00Z"]),
+        ("mode: monthly, time: 6:00, business_days: -2", ["2026-05-28T06:00Z", "2026-06-29T06:00Z"]),
+        (
+            "mode: monthly, time: 6:00, days: 1, months: [1, 7], holidays: US",
+            ["2026-07-01T06:00Z", "2027-01-04T06:00Z"],
+        ),
+        (
+            "mode: weekly, time: 6:00, weekdays: fri, holidays: US, on_holiday: drop",
+            ["2026-12-18T06:00Z", "2027-01-08T06:00Z"],
+        ),
+        (
+            "mode: weekly, time: 6:00, weekdays: sun-thu, holidays: SA",
+            ["2027-09-22T06:00Z", "2027-09-26T06:00Z", "2027-09-27T06:00Z"],
+        ),
+        ("mode: monthly, time: 6:00, business_days: 1, holidays: SA", ["2027-09-01T06:00Z", "2027-10-03T06:00Z"]),
+        ("mode: daily, time: 6:00, holidays: DE-Augsburg", ["2026-08-07T06:00Z", "2026-08-09T06:00Z"]),
+        ("mode: daily, time: [17:30, 12:00]", ["2026-01-05T12:00Z", "2026-01-05T17:30Z", "2026-01-06T12:00Z"]),
+        (
+            "mode: cron, cron: ['0 6 * * 1-5', '30 9 * * 5,6']",
+            ["2026-01-09T06:00Z", "2026-01-09T09:30Z", "2026-01-10T09:30Z", "2026-01-12T06:00Z"],
+        ),
     ],
 )
 def test_consecutive_deadlines(rule, deadlines):

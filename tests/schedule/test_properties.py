@@ -20,7 +20,7 @@ def test_repeats_never_run_the_deadline_ahead(rule, times):
     calendar = parse_rule(rule).calendar()
     repeated = [time + timedelta(microseconds=repeat) for time in times for repeat in range(4)]
     for result in replay(repeated, rule):
-        assert result.next_deadline <= calendar.after(calendar.not_before(result.delivered_at))
+        assert result.next_expected_at <= calendar.after(calendar.not_before(result.delivered_at))
 
 
 @settings(max_examples=300)

@@ -35,8 +35,9 @@ def _some(choices):
 _calendar_keys = {
     "holidays": st.sampled_from([None, "US", "DE-BY"]),
     "earliest": st.sampled_from([None, None, "16:00", "2 days before", "1 month before"]),
+    "grace": st.sampled_from([None, None, "10 minutes", "5 hours", "2 days"]),
 }
-_time = st.sampled_from(["00:00", "00:30", "02:15", "06:00", "23:30"])
+_time = st.sampled_from(["00:00", "00:30", "02:15", "06:00", "23:30", "12:00, 17:30"])
 _cron = st.sampled_from(["0 * * * *", "*/20 * * * *", "30 2 * * *", "0 6,18 * * 1-5", "15,45 0,23 * * *", "0 9 L * *"])
 
 calendar_rules = st.one_of(
@@ -49,6 +50,7 @@ calendar_rules = st.one_of(
 rules = st.one_of(
     calendar_rules,
     _rules("time_between", interval=st.sampled_from(["30 minutes", "1 day", "1 month"])),
+    _rules("time_between", interval=st.just("90 minutes"), during=st.sampled_from(["mon-fri", "22:00-02:30"])),
     _rules("learned", holidays=_calendar_keys["holidays"]),
 )
 
