@@ -15,7 +15,11 @@ LONGEST_SPAN = timedelta(days=3660)
 _LONGEST_YEARS = 1000
 _MOST_CHARS = 200
 _SECONDS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1}
-_FINE_SECONDS = {**_SECONDS, "millisecond": Fraction(1, 1000), "microsecond": Fraction(1, 1_000_000)}
+_FINE_SECONDS: dict[str, int | Fraction] = {
+    **_SECONDS,
+    "millisecond": Fraction(1, 1000),
+    "microsecond": Fraction(1, 1_000_000),
+}
 _MONTHS = {"year": 12, "month": 1}
 _UNITS = {
     spelling: unit

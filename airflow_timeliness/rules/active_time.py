@@ -44,7 +44,7 @@ class Stretch:
     def _runs_of_days(self) -> list[tuple[int, ...]]:
         """The first and last day of each run of neighbouring days; a lone day once."""
         firsts = [day for day in self.weekdays if (day - 1) % 7 not in self.weekdays] or [0]
-        runs = []
+        runs: list[tuple[int, ...]] = []
         for first in firsts:
             length = next((step for step in range(7) if (first + step) % 7 not in self.weekdays), 7)
             runs.append((first, (first + length - 1) % 7) if length > 1 else (first,))
