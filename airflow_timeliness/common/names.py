@@ -22,6 +22,14 @@ def dag_of_source(source: str) -> str | None:
     return source.removeprefix(DAG_PREFIX) if source.startswith(DAG_PREFIX) else None
 
 
+def is_valid_name(source: str) -> bool:
+    """As it stands. A Variable's key can hold any text."""
+    try:
+        return checked_name(source) == source
+    except ValueError:
+        return False
+
+
 def checked_name(source: object) -> str:
     """Any one line of text is a name. Space around it, such as a template leaves, is not part of it."""
     if not isinstance(source, str) or not source.strip():

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Literal
 
 from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
@@ -22,6 +22,8 @@ from airflow_timeliness.ledger.airflow import teams
 from airflow_timeliness.ledger.airflow.task_token import TaskToken
 from airflow_timeliness.ledger.db.transactions import Ledger, airflow_ledger
 from airflow_timeliness.ledger.sources.visibility import Reader
+
+_Method = Literal["PUT", "DELETE"]
 
 _task_token = TaskToken()
 
@@ -80,12 +82,13 @@ class Rights:
         """For showing buttons. It asks once for each team, as an auth manager may need a request for each answer."""
         return self._may_change_for(self._teams_by_source.get(source))
 
-    def require(self, source: str | None) -> str:
+    def require(self, source: str | None, method: _Method = "PUT") -> str:
         """The user's name, for the audit log. None stands for a source that is gone."""
         team = self._teams_by_source.get(source or "")
-        if not self._is_authorized(VariableDetails(key=source and variable_key(source), team_name=team)):
+        if not self._is_authorized(VariableDetails(key=source and variable_key(source), team_name=team), method):
             whose = f"the Variables of the team {team}" if team else "Variables that belong to no team"
-            raise HTTPException(403, f"Changing {source!r} needs the permission to edit {whose}.")
+            verb = "delete" if method == "DELETE" else "edit"
+            raise HTTPException(403, f"For {source!r}, this needs the permission to {verb} {whose}.")
         return self.name
 
     def require_all(self, sources: Iterable[str]) -> str:
@@ -105,8 +108,8 @@ class Rights:
             self._by_team[team] = self._is_authorized(VariableDetails(team_name=team))
         return self._by_team[team]
 
-    def _is_authorized(self, details: VariableDetails) -> bool:
-        return get_auth_manager().is_authorized_variable(method="PUT", details=details, user=self.user)
+    def _is_authorized(self, details: VariableDetails, method: _Method = "PUT") -> bool:
+        return get_auth_manager().is_authorized_variable(method=method, details=details, user=self.user)
 
     @cached_property
     def _teams(self) -> list[str]:

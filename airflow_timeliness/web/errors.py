@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from urllib.parse import urlencode
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -12,7 +11,6 @@ from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 
-from airflow_timeliness.common.addresses import airflow_path
 from airflow_timeliness.ledger.errors import Conflict, LedgerError, NotFound, NotMigrated
 from airflow_timeliness.rules.parsing import RuleError
 from airflow_timeliness.web.pages.page import Page
@@ -41,17 +39,18 @@ def _wants_page(request: Request) -> bool:
 def _answer(request: Request, status: int, detail: str, **more: object) -> Response:
     if _wants_page(request):
         title = _TITLES.get(status, "That did not work")
-        return Page(request).render("error.html", status=status, title=title, detail=detail)
+        page: Page = getattr(request.state, "page", None) or Page(request)
+        return page.render("error.html", status=status, title=title, detail=detail)
     return JSONResponse({"detail": detail, **more}, status)
 
 
 def _turned_away(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     # Airflow answers 403 to a token that it cannot verify, such as one from before its key was changed.
-    is_logged_out = error.status_code == 401 or error.detail == "Invalid JWT token"
-    if is_logged_out and _wants_page(request) and request.method == "GET":
-        here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-        return RedirectResponse(f"{airflow_path()}/api/v2/auth/login?{urlencode({'next': here})}")
+    if _wants_page(request) and (error.status_code == 401 or error.detail == "Invalid JWT token"):
+        if request.method == "GET":
+            return RedirectResponse(Page(request).login_url)
+        return _answer(request, 401, "Your login has ended, so nothing was changed.")
     response = _answer(request, error.status_code, error.detail)
     response.headers.update(error.headers or {})
     return response

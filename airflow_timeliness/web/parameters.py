@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 from fastapi import Depends, Query
 from pydantic import BeforeValidator, Field
 
-from airflow_timeliness.common.times import read_moment
+from airflow_timeliness.common.times import read_moment, zone_name
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.views.overview import Selection, Severity
 
@@ -22,6 +23,7 @@ _BLANK_IS_NONE = BeforeValidator(lambda value: value.strip() or None if isinstan
 
 Name = Annotated[_Line, Query(description="The source's name.")]
 """Taken as it is, as a Variable with a faulty key makes a source whose page must open too."""
+OptionalName = Annotated[_Line | None, Query()]
 Text = Annotated[_Line | None, _BLANK_IS_NONE]
 When = Annotated[Text, Query(description="ISO 8601, such as `2026-03-01T07:00Z` or `2026-03-01`. UTC by default.")]
 Id = Annotated[int, Field(ge=1, lt=2**63)]
@@ -36,6 +38,18 @@ async def _selection(search: Text = None, tag: Text = None, owner: Text = None) 
 
 
 Selected = Annotated[Selection, Depends(_selection)]
+
+
+async def _zone(
+    timezone: Annotated[_Line, Query(description="Of times without an offset, and of those in a CSV file.")] = "UTC",
+) -> tzinfo:
+    try:
+        return ZoneInfo(zone_name(timezone))
+    except ValueError as error:
+        raise LedgerError(f"timezone: {error}") from None
+
+
+Zone = Annotated[tzinfo, Depends(_zone)]
 
 
 def moment(text: str | None, zone: tzinfo | None = UTC, *, end_of_day: bool = False) -> datetime | None:

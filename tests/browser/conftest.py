@@ -1,10 +1,11 @@
 """One API server per auth manager, shared by all tests here. The one with FAB is under a path."""
 
 from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 
-from tests.support.browser import FAB, PATIENCE_MS, add_fab_users, chromium, running_site, tell_story
+from tests.support.browser import FAB, PATIENCE_MS, add_fab_users, chromium, open_page, running_site, tell_story
 
 
 @pytest.fixture(scope="session")
@@ -39,7 +40,7 @@ def browser():
 
 @pytest.fixture
 def visitor(browser, site):
-    """Opens a window, logged in if a role is given. An error in one of our scripts fails the test."""
+    """Opens a window, given a role logged in, given a path at that page. An error in our scripts fails the test."""
     faults = []
 
     def note_foreign(request):
@@ -48,7 +49,7 @@ def visitor(browser, site):
 
     with ExitStack() as windows:
 
-        def open_window(role=None, **options):
+        def open_window(role=None, path=None, **options):
             context = windows.enter_context(closing(browser.new_context(**{"timezone_id": "UTC"} | options)))
             context.set_default_timeout(PATIENCE_MS)
             if role:
@@ -59,6 +60,9 @@ def visitor(browser, site):
             page.on("pageerror", lambda error: "/timeliness/" in (error.stack or "") and faults.append(error))
             page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
             page.on("request", note_foreign)
+            page.open = partial(open_page, page, site, options.get("timezone_id", "UTC"))
+            if path is not None:
+                page.open(path)
             return page
 
         yield open_window

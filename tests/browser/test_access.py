@@ -115,7 +115,7 @@ def test_a_viewer_reads_and_cannot_change(site, call):
     request = call()
     with closing(site.client("viewer")) as viewer:
         refused = [route for route in READING if request(viewer, route).status_code != 200]
-        assert refused == [("GET", "/skip")]
+        assert refused == [("GET", "/delete"), ("GET", "/skip")]
         assert_kept_out(site, request, viewer, CHANGING + OF_TASKS)
         for path in ("/", "/source", "/alerts"):
             assert 'method="post"' not in request(viewer, ("GET", path)).text

@@ -9,14 +9,10 @@ import pytest
 from playwright.sync_api import expect
 
 from airflow_timeliness.ledger.sources.rulebook import get_rule
-from tests.support.browser import log_in, serving
+from tests.support.browser import log_in, row_of, serving
 
 pytestmark = pytest.mark.xdist_group("browser")
 on_one_site = pytest.mark.parametrize("site", ["simple_site"], indirect=True)
-
-
-def row_of(view, name):
-    return view.get_by_role("row").filter(has=view.get_by_role("link", name=name, exact=True))
 
 
 def test_a_morning_with_late_data(site, story, visitor):

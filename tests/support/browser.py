@@ -70,6 +70,17 @@ def chromium():
         yield browser
 
 
+def open_page(page, site, zone, path):
+    """A first visit loads twice, as the server has to be told the zone."""
+    page.goto(f"{site.url}/timeliness/{path}")
+    expect(page.locator("html")).to_have_attribute("data-zone", zone)
+    page.wait_for_load_state()
+
+
+def row_of(view, name):
+    return view.get_by_role("row").filter(has=view.get_by_role("link", name=name, exact=True))
+
+
 def log_in(page, role):
     """On the login form of either auth manager."""
     page.locator("input[name=username]").fill(role)

@@ -48,7 +48,7 @@ def test_the_overview_is_worst_first_with_counts_and_pages(morning):
     found = get_overview(morning.ledger)
     order = ["f_longest_overdue", "e_overdue", "d_broken", "c_late", "a_fine", "b_off"]
     assert [source.source for source in found.sources] == order
-    assert found.counts == {"overdue": 2, "invalid_rule": 1, "delayed": 1, "in_time": 2, "not_tracked": 1}
+    assert found.counts == {"overdue": 2, "invalid_rule": 1, "delayed": 1, "awaited": 0, "in_time": 1, "not_tracked": 1}
     assert found.total_entries == 6
     assert [names(morning.ledger, limit=4, offset=offset) for offset in (0, 4, 8)] == [order[:4], order[4:], []]
 
@@ -60,7 +60,7 @@ def test_filters_ignore_case_and_take_wildcards_as_text(morning):
     assert names(ledger, Selection(search="ANN")) == ["c_late", "a_fine"]
     assert names(ledger, Selection(search="%")) == ["a_fine"]
     assert names(ledger, Selection(search="t_o")) == ["f_longest_overdue"]
-    assert names(ledger, severity=Severity.IN_TIME) == ["d_broken", "a_fine"]
+    assert names(ledger, severity=Severity.IN_TIME) == ["a_fine"]
     assert names(ledger, severity=Severity.INVALID_RULE) == ["d_broken"]
     both = get_overview(ledger, Selection(tag="finance"), severity=Severity.OVERDUE)
     assert (both.total_entries, both.counts["in_time"]) == (1, 1)
@@ -204,3 +204,13 @@ def test_a_plain_skip_does_not_reach_back_over_the_deadline_before_it(local_worl
     first, _ = (skip_source(local_world.ledger, "orders", by="ann") for _ in range(2))
     cancel_skip(local_world.ledger, first.id, by="ann")
     assert local_world.standing().deadline == at("5 06:00")
+
+
+def test_any_letter_is_found_in_any_case(world):
+    world.watch(DAILY | {"owner": "Équipe Données", "tags": ["ÖL (roh)"]}, source="Überweisungen")
+    world.watch(DAILY | {"owner": "Equipe Donnees", "tags": ["ol"]}, source="U\u0308bersicht.Straße")
+    assert names(world.ledger, Selection(search="überweisungen")) == ["Überweisungen"]
+    assert names(world.ledger, Selection(search="übersicht.straße")) == ["U\u0308bersicht.Straße"]
+    assert names(world.ledger, Selection(owner="équipe données")) == ["Überweisungen"]
+    assert names(world.ledger, Selection(tag="öl (ROH)")) == ["Überweisungen"]
+    assert names(world.ledger, Selection(search=".*[\\")) == names(world.ledger, Selection(owner="équipe")) == []

@@ -72,7 +72,9 @@ def test_the_second_of_two_editors_is_shown_the_firsts_rule(op, local_world):
     refused = op.post(EDITOR, data=form | {"time": "08:00"})
     assert '"time": "07:00"' in text_of(soup_of(refused, 409).select_one(".notice pre"))
     assert local_world.standing().rule == "Every day by 07:00 UTC"
-    op.post(EDITOR, data=fields_of(refused, 409) | {"action": "save"})
+    op.post(
+        EDITOR, data=fields_of(refused, 409) | {"action": soup_of(refused, 409).select_one("#conflict button")["value"]}
+    )
     assert local_world.standing().rule == "Every day by 08:00 UTC"
 
 
@@ -107,7 +109,7 @@ def test_a_rule_from_the_environment_is_read_only(op, local_world, monkeypatch):
     local_world.sweep()
     editor = op.get(EDITOR)
     page = soup_of(editor)
-    assert "comes from the environment" in text_of(page.select_one(".notice.info"))
+    assert "comes from the environment" in text_of(page.select_one("main > .notice.info"))
     assert page.select_one("#editor > fieldset").has_attr("disabled")
     assert page.select("[value=save]") == []
     assert "Disable" not in text_of(soup_of(op.get("/source?name=orders")).select_one("#standing"))

@@ -76,11 +76,19 @@ def list_deliveries(
 
 @reads
 def page_of_deliveries(
-    tx: Transaction, name: str, *, limit: int, before: int | None = None, as_of: datetime | None = None
+    tx: Transaction,
+    name: str,
+    *,
+    limit: int,
+    before: int | None = None,
+    as_of: datetime | None = None,
+    status: Status | None = None,
 ) -> list[ListedDelivery]:
     """Newest first, from the one after the id ``before``. Unlike an offset, that costs the same on every page."""
     known = known_at(as_of and viewed_moment(tx, as_of))
     query = listed_deliveries().where(_delivery.source_id == source_id(tx, name), *known)
+    if status is not None:
+        query = query.where(_delivery.status == status.value)
     if before is not None:
         at = tx.db.scalar(select(_delivery.delivered_at).where(_delivery.id == before))
         if at is None:

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Select, Subquery, case, func, or_, select,
 
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.alerts.listing import still_open
-from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db import letter_case, tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
 from airflow_timeliness.ledger.sources.lock import OUTAGE_KINDS
 from airflow_timeliness.ledger.sources.visibility import shown
@@ -35,11 +35,13 @@ _rule = tables.rule.c
 
 
 class Severity(StrEnum):
-    """Worst first. A source is in exactly one, and may have an invalid rule besides."""
+    """Worst first. A source is in the first that fits it. One that is overdue may have an invalid rule besides."""
 
     OVERDUE = "overdue"
     INVALID_RULE = "invalid_rule"
     DELAYED = "delayed"
+    AWAITED = "awaited"
+    """It has never delivered, and is not overdue yet."""
     IN_TIME = "in_time"
     NOT_TRACKED = "not_tracked"
 
@@ -61,11 +63,11 @@ class Selection:
         wanted = []
         if self.search:
             texts = (name, _rule.owner, _rule.tags)
-            wanted.append(or_(*(text.icontains(self.search, autoescape=True) for text in texts)))
+            wanted.append(or_(*(letter_case.contains(text, self.search) for text in texts)))
         if self.tag:
             wanted.append(has_tag(self.tag))
         if self.owner:
-            wanted.append(func.lower(_rule.owner) == func.lower(self.owner))
+            wanted.append(letter_case.equals(_rule.owner, self.owner))
         return wanted
 
 
@@ -83,7 +85,13 @@ class OverviewRow(SourceStatus):
 
     @property
     def severity(self) -> Severity:
-        return Severity.OVERDUE if self.overdue else Severity[self.status.name]
+        if self.overdue or self.rule_error:
+            return Severity.OVERDUE if self.overdue else Severity.INVALID_RULE
+        return (
+            Severity.AWAITED
+            if self.status is Status.IN_TIME and not self.last_delivered_at
+            else Severity[self.status.name]
+        )
 
 
 class Overview(BaseModel):
@@ -119,11 +127,12 @@ def get_overview(
     ranked = _ranked(tx, selection, as_of, moment)
 
     counts = dict.fromkeys(Severity, 0)
-    groups = (ranked.c.rank, ranked.c.invalid)
+    groups, everything = (ranked.c.rank, ranked.c.invalid), 0
     for rank, invalid, number in tx.db.execute(select(*groups, func.count()).group_by(*groups)):
-        counts[list(Severity)[rank]] += number
-        counts[Severity.INVALID_RULE] += number * invalid
-    total = counts[severity] if severity else sum(counts.values()) - counts[Severity.INVALID_RULE]
+        for one in {list(Severity)[rank], *[Severity.INVALID_RULE] * invalid}:
+            counts[one] += number
+        everything += number
+    total = counts[severity] if severity else everything
 
     rows = tx.db.execute(_page(ranked, severity, limit, offset)).all() if offset < total else []
     return Overview(moment=moment, counts=counts, total_entries=total, sources=_listed(tx, rows, as_of, moment))
@@ -137,8 +146,10 @@ def _ranked(tx: Transaction, selection: Selection, as_of: datetime | None, momen
     is_disabled = row.deadline.is_(None) & row.rule_id.in_(select(disabled.id).where(~disabled.enabled))
     rank = case(
         (row.deadline < moment, _RANK[Severity.OVERDUE]),
+        (row.rule_error.is_not(None), _RANK[Severity.INVALID_RULE]),
         (is_disabled, _RANK[Severity.NOT_TRACKED]),
         (row.last_status == Status.DELAYED.value, _RANK[Severity.DELAYED]),
+        (row.last_delivered_at.is_(None), _RANK[Severity.AWAITED]),
         else_=_RANK[Severity.IN_TIME],
     )
     invalid = case((row.rule_error.is_(None), 0), else_=1)
@@ -151,8 +162,7 @@ def _ranked(tx: Transaction, selection: Selection, as_of: datetime | None, momen
 def _page(ranked: Subquery, severity: Severity | None, limit: int, offset: int) -> Select[Any]:
     """Only the page's rows get their wide columns."""
     row = ranked.c
-    invalid_rank = _RANK[Severity.INVALID_RULE]
-    place = case(((row.invalid == 1) & (row.rank > invalid_rank), invalid_rank), else_=row.rank).label("place")
+    place = row.rank.label("place")
     narrow = select(row.source_id, row.past_id, row.name, row.deadline, place)
     narrow = narrow.where(_has(row, severity))
     narrow = narrow.order_by(place, row.deadline.is_(None), row.deadline, row.name)

@@ -14,7 +14,7 @@ from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.views.history import known_at
 from airflow_timeliness.ledger.views.overview import EVERY_SOURCE, Selection
-from airflow_timeliness.ledger.views.status import split_tags
+from airflow_timeliness.ledger.views.status import split_tags, viewed_moment
 from airflow_timeliness.schedule.terms import Status
 
 
@@ -40,6 +40,9 @@ class SourceTally(Tally):
     tags: list[str]
     rule: str
 
+    def has_entries(self) -> bool:
+        return bool(self.in_time or self.delayed or self.not_tracked or self.outages)
+
 
 class Report(BaseModel):
     start: datetime
@@ -60,7 +63,7 @@ def get_report(
     as_of: datetime | None = None,
 ) -> Report:
     """Owners, tags and rules are today's."""
-    end = min(end, tx.now())
+    end = min(end, viewed_moment(tx, as_of))
     if end < start:
         raise LedgerError("The period starts after its end, or in the future.")
     of_source = None if name is None else source_id(tx, name)
@@ -88,7 +91,10 @@ def get_report(
             tally.outage_seconds += seconds
             tally.longest_outage_seconds = max(tally.longest_outage_seconds, seconds)
 
-    sources = sorted(tallies.values(), key=_worst_first)
+    # An imported history can be older than its source.
+    watched_later = set(tx.db.scalars(chosen.where(source.first_seen_at > end)))
+    listed = (one for id_, one in tallies.items() if id_ not in watched_later or one.has_entries())
+    sources = sorted(listed, key=_worst_first)
     total = Tally(**{field: sum(getattr(one, field) for one in sources) for field in Tally.model_fields})
     total.longest_outage_seconds = max((one.longest_outage_seconds for one in sources), default=0)
     return Report(start=start, end=end, total=total, total_entries=len(sources), sources=sources)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Select, Subquery, func, or_, select, union_all
 
-from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db import letter_case, tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
 from airflow_timeliness.ledger.errors import LedgerError, NotFound
 from airflow_timeliness.ledger.sources.lock import LONGEST_REACH, reach_span, source_id
@@ -63,11 +63,7 @@ def split_tags(stored: str) -> list[str]:
 
 def has_tag(tag: str) -> ColumnElement[bool]:
     """In any letter case, for a query that has the rule table."""
-    return func.lower(tables.rule.c.tags).contains(func.lower(f"\n{_like_escaped(tag)}\n"), escape="/")
-
-
-def _like_escaped(text: str) -> str:
-    return text.replace("/", "//").replace("%", "/%").replace("_", "/_")
+    return letter_case.contains(tables.rule.c.tags, f"\n{tag}\n")
 
 
 def standing_rows(as_of: datetime | None, of_source: int | None = None) -> Subquery:

@@ -64,7 +64,9 @@ class Page:
 
     def url(self, path: str = "", /, **query: object) -> str:
         """Of a page, at the moment being viewed."""
-        values = {name: _in_address(value) for name, value in query.items() if value is not None and value != ""}
+        values = {name: _in_address(value) for name, value in query.items() if value is not None}
+        # A Variable whose key ends after the prefix makes a source with the empty name.
+        values = {name: value for name, value in values.items() if value or name in ("name", "source")}
         if self.as_of and "as_of" not in query:
             values["as_of"] = _in_address(self.as_of)
         return f"{self.root}/{path}" + (f"?{urlencode(values, safe=':')}" if values else "")
@@ -72,7 +74,25 @@ class Page:
     def here(self, **changes: object) -> str:
         """This page, with some of its parameters changed."""
         path = self.request.url.path.removeprefix(f"{self.root}/")
-        return self.url(path, **{**self.request.query_params, "done": None, **changes})
+        return self.url(path, **{**self.request.query_params, "done": None, "count": None, **changes})
+
+    @property
+    def login_url(self) -> str:
+        """Leads back to this page. An address that only takes a form cannot be opened, so from one, to the overview."""
+        address = self.request.url
+        here = address.path + (f"?{address.query}" if address.query else "")
+        if self.request.method != "GET" and not address.path.endswith(("/rule", "/skip")):
+            here = f"{self.root}/"
+        return f"{self.airflow}/api/v2/auth/login?{urlencode({'next': here})}"
+
+    @property
+    def confirmation(self) -> str | None:
+        query = self.request.query_params
+        return wording.confirmation(query.get("done", ""), query.get("count", ""))
+
+    def download_url(self, file: str, /, **query: object) -> str:
+        """Of a CSV file of the REST API, for a spreadsheet in the reader's zone."""
+        return self.url(f"api/v1/{file}", **query, timezone=self.zone, bom="true")
 
     def static(self, name: str) -> str:
         return f"{self.root}/static/{name}?v={static_version()}"
@@ -92,8 +112,10 @@ class Page:
 
     def render(self, template: str, status: int = 200, **values: Any) -> HTMLResponse:
         text = _TEMPLATES.get_template(template).render(values, page=self, status=status)
+        # Our scripts tell by it whether a page can take the place of a form.
+        headers = _HEADERS | {"Timeliness-Page": "error" if template == "error.html" else "content"}
         # JSON can spell half of a surrogate pair, which UTF-8 cannot.
-        return HTMLResponse(text.encode(errors="backslashreplace"), status, _HEADERS)
+        return HTMLResponse(text.encode(errors="backslashreplace"), status, headers)
 
     def after(self, done: str, path: str = "", /, **query: object) -> RedirectResponse:
         """Where to go once a change is made. ``done`` names the sentence that confirms it."""
@@ -105,7 +127,9 @@ def _in_address(value: object) -> str:
 
 
 def _page(request: Request, rights: TheRights) -> Page:
-    return Page(request, rights)
+    # An error's page starts from it, and so keeps the moment that was being viewed.
+    page = request.state.page = Page(request, rights)
+    return page
 
 
 ThePage = Annotated[Page, Depends(_page)]

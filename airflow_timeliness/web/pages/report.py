@@ -5,10 +5,12 @@ from __future__ import annotations
 from datetime import timedelta
 
 from fastapi import APIRouter, Response
+from fastapi.responses import RedirectResponse
 
+from airflow_timeliness.ledger.errors import LedgerError, NotMigrated
 from airflow_timeliness.ledger.views.report import get_report
 from airflow_timeliness.web.access import TheLedger
-from airflow_timeliness.web.pages.page import ThePage
+from airflow_timeliness.web.pages.page import PageAsOf
 from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Offset, Selected, Text, period
 
 router = APIRouter()
@@ -16,7 +18,7 @@ router = APIRouter()
 
 @router.get("/report")
 def report_page(
-    page: ThePage,
+    page: PageAsOf,
     ledger: TheLedger,
     selection: Selected,
     start: Text = None,
@@ -25,12 +27,20 @@ def report_page(
     offset: Offset = 0,
 ) -> Response:
     """The period is in whole days of the reader's zone."""
-    now = ledger.clock()
+    now = page.as_of or ledger.clock()
     today = now.astimezone(page.zone).date()
     end_of_last_month = today.replace(day=1) - timedelta(1)
     presets = {f"{days} days": (today - timedelta(days - 1), today) for days in (7, 30, 90)}
     presets["Last month"] = (end_of_last_month.replace(day=1), end_of_last_month)
     if not start and not end:
         start = presets["30 days"][0].isoformat()
-    report = get_report(ledger, *period(start, end, now, page.zone), selection)
-    return page.render("report.html", report=report, selection=selection, presets=presets, limit=limit, offset=offset)
+    shown = {"selection": selection, "presets": presets, "limit": limit, "offset": offset}
+    try:
+        report = get_report(ledger, *period(start, end, now, page.zone), selection, as_of=page.as_of)
+    except NotMigrated:
+        raise
+    except LedgerError as problem:
+        return page.render("report.html", 400, report=None, problem=problem, **shown)
+    if offset and offset >= report.total_entries:
+        return RedirectResponse(page.here(offset=None))
+    return page.render("report.html", 200, report=report, **shown)

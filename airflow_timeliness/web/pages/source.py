@@ -9,7 +9,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Response
 
 from airflow_timeliness import protocol
+from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.ledger.alerts.listing import list_alerts
+from airflow_timeliness.ledger.sources.delete import delete_source
 from airflow_timeliness.ledger.sources.enable import set_enabled
 from airflow_timeliness.ledger.sources.skips import list_skips
 from airflow_timeliness.ledger.views.health import health
@@ -17,7 +19,8 @@ from airflow_timeliness.ledger.views.history import ListedDelivery, get_delivery
 from airflow_timeliness.ledger.views.overview import get_detail
 from airflow_timeliness.ledger.views.report import get_report
 from airflow_timeliness.ledger.views.timeline import get_timeline
-from airflow_timeliness.web.access import EditorRights, TheLedger
+from airflow_timeliness.schedule.terms import Status
+from airflow_timeliness.web.access import EDITORS_ONLY, EditorRights, TheLedger
 from airflow_timeliness.web.pages.chart import Chart
 from airflow_timeliness.web.pages.check_results import check_results
 from airflow_timeliness.web.pages.page import PageAsOf, ThePage
@@ -34,7 +37,7 @@ _RANGES: dict[Range, timedelta] = {
     "3y": timedelta(days=1096),
 }
 _DELIVERIES_CHARTED = 18
-_DELIVERIES_SHOWN = 10
+_DELIVERIES_SHOWN = 25
 _ALERTS_SHOWN = 5
 _PAST_SKIPS_SHOWN = 5
 
@@ -43,15 +46,19 @@ router = APIRouter()
 
 @router.get("/source")
 def source_page(
-    page: PageAsOf, ledger: TheLedger, name: Name, range: Range | None = None, before: Before = None
+    page: PageAsOf,
+    ledger: TheLedger,
+    name: Name,
+    range: Range | None = None,
+    before: Before = None,
+    only: Literal["delayed"] | None = None,
 ) -> Response:
     as_of = page.as_of
     source = get_detail(ledger, name, as_of=as_of)
     now = source.moment
     latest = page_of_deliveries(ledger, name, limit=_DELIVERIES_CHARTED, as_of=as_of)
-    listed = latest
-    if before:
-        listed = page_of_deliveries(ledger, name, limit=_DELIVERIES_SHOWN + 1, before=before, as_of=as_of)
+    status = Status.DELAYED if only else None
+    listed = page_of_deliveries(ledger, name, limit=_DELIVERIES_SHOWN + 1, before=before, as_of=as_of, status=status)
     checked = next((delivery for delivery in latest if delivery.has_checks), None)
 
     range = range or _range_that_holds(latest, now)
@@ -74,6 +81,7 @@ def source_page(
         deliveries=listed[:_DELIVERIES_SHOWN],
         has_older=len(listed) > _DELIVERIES_SHOWN,
         before=before,
+        only=only,
         checked=checked,
         checked_results=check_results(get_delivery(ledger, name, checked.id)) if checked else [],
         alerts=list_alerts(ledger, name, as_of=as_of, limit=_ALERTS_SHOWN),
@@ -101,3 +109,14 @@ def switch(
 ) -> Response:
     set_enabled(ledger, name, enabled=enabled, by=rights.require(name))
     return page.after("enabled" if enabled else "disabled", "source", name=name)
+
+
+@router.get("/delete", dependencies=[EDITORS_ONLY])
+def delete_page(page: ThePage, ledger: TheLedger, name: Name) -> Response:
+    return page.render("delete.html", source=get_detail(ledger, name), variable=variable_key(name))
+
+
+@router.post("/delete")
+def delete(page: ThePage, ledger: TheLedger, rights: EditorRights, name: Name) -> Response:
+    delete_source(ledger, name, by=rights.require(name, "DELETE"))
+    return page.after("deleted")

@@ -62,6 +62,25 @@ def _strip(outcomes: Sequence[Status], overdue: bool) -> Markup:
     return Markup(f'<span class="strip" role="img" aria-label="{label}" title="{label}">{marks}</span>')
 
 
+_CONFIRMATIONS = {
+    "acknowledged": "Acknowledged. No more reminders are sent for it.",
+    "cancelled": "The skip is cancelled. Its deadlines that are still ahead are due again.",
+    "deleted": "The source is deleted.",
+    "disabled": "Disabled. Deliveries are kept as Not Tracked, and nothing alerts.",
+    "discarded": "Discarded. The alerts stay.",
+    "enabled": "Enabled. Deadlines count from now.",
+    "retried": "The monitor's next run tries again.",
+    "saved": "The rule is saved and in force.",
+    "skipped": "Skipped. No alert is raised for the skipped deadlines.",
+}
+
+
+def confirmation(done: str, count: str) -> str | None:
+    """Both come from the address, so they choose a sentence and cannot write one."""
+    sources = counted(int(count), "source") if count.isdecimal() and len(count) < 10 else "the sources"
+    return _CONFIRMATIONS[done].format(sources=sources) if done in _CONFIRMATIONS else None
+
+
 FILTERS: dict[str, Callable[..., Any]] = {
     "counted": counted,
     "duration": _duration,

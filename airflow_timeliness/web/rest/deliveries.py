@@ -13,8 +13,9 @@ from airflow_timeliness.ledger.views import history, timeline
 from airflow_timeliness.ledger.views.history import Delivery, ListedDelivery
 from airflow_timeliness.ledger.views.status import get_status
 from airflow_timeliness.ledger.views.timeline import Timeline
+from airflow_timeliness.schedule.terms import Status
 from airflow_timeliness.web.access import EditorRights, TheLedger
-from airflow_timeliness.web.downloads import CsvResponse, csv_download
+from airflow_timeliness.web.downloads import Csv, CsvResponse
 from airflow_timeliness.web.parameters import PAGE_SIZE, Before, Id, Limit, Name, When, moment, period
 
 _CSV_COLUMNS = (
@@ -46,10 +47,15 @@ def record_delivery(ledger: TheLedger, rights: EditorRights, delivery: NewDelive
 
 @router.get("/deliveries")
 def list_deliveries(
-    ledger: TheLedger, source: Name, as_of: When = None, limit: Limit = PAGE_SIZE, before: Before = None
+    ledger: TheLedger,
+    source: Name,
+    as_of: When = None,
+    limit: Limit = PAGE_SIZE,
+    before: Before = None,
+    status: Status | None = None,
 ) -> Deliveries:
     """Newest first."""
-    found = history.page_of_deliveries(ledger, source, limit=limit, before=before, as_of=moment(as_of))
+    found = history.page_of_deliveries(ledger, source, limit=limit, before=before, as_of=moment(as_of), status=status)
     return Deliveries(deliveries=found)
 
 
@@ -60,15 +66,15 @@ def get_delivery(ledger: TheLedger, source: Name, delivery_id: Id) -> Delivery:
 
 
 @router.get("/deliveries.csv", response_class=CsvResponse, status_code=200)
-def download_deliveries(ledger: TheLedger, source: Name, start: When = None, end: When = None) -> CsvResponse:
+def download_deliveries(ledger: TheLedger, csv: Csv, source: Name, start: When = None, end: When = None) -> CsvResponse:
     """Oldest first. By default, the whole history."""
     # Once the download has begun, it is too late to say that there is no such source.
     get_status(ledger, source)
-    since, until = period(start or "1970-01-01", end, ledger.clock())
+    since, until = period(start or "1970-01-01", end, ledger.clock(), csv.zone)
     cells = attrgetter(*_CSV_COLUMNS)
     batches = history.stream_deliveries(ledger, source, since, until)
     header = ["source", *(column.replace("row_count", "rows") for column in _CSV_COLUMNS)]
-    return csv_download(f"deliveries-{source}", header, ([(source, *cells(row)) for row in rows] for rows in batches))
+    return csv.download(f"deliveries-{source}", header, ([(source, *cells(row)) for row in rows] for rows in batches))
 
 
 @router.get("/timeline")

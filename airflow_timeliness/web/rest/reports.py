@@ -11,16 +11,25 @@ from airflow_timeliness.ledger.db.transactions import batches
 from airflow_timeliness.ledger.views import report
 from airflow_timeliness.ledger.views.report import Report, SourceTally, Tally
 from airflow_timeliness.web.access import TheLedger
-from airflow_timeliness.web.downloads import CsvResponse, csv_download
-from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Offset, Selected, Text, When, period
+from airflow_timeliness.web.downloads import Csv, CsvResponse
+from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Offset, Selected, Text, When, Zone, moment, period
 
 router = APIRouter(tags=["Reports"])
 
 
 def _report(
-    ledger: TheLedger, selection: Selected, source: Text = None, start: When = None, end: When = None
+    ledger: TheLedger,
+    selection: Selected,
+    zone: Zone,
+    source: Text = None,
+    start: When = None,
+    end: When = None,
+    as_of: When = None,
 ) -> Report:
-    return report.get_report(ledger, *period(start, end, ledger.clock()), selection, name=source)
+    then = moment(as_of, zone)
+    return report.get_report(
+        ledger, *period(start, end, then or ledger.clock(), zone), selection, name=source, as_of=then
+    )
 
 
 WholeReport = Annotated[Report, Depends(_report)]
@@ -33,7 +42,7 @@ def get_report(whole: WholeReport, limit: Limit = PAGE_SIZE, offset: Offset = 0)
 
 
 @router.get("/report.csv", response_class=CsvResponse, status_code=200)
-def download_report(whole: WholeReport) -> CsvResponse:
+def download_report(whole: WholeReport, csv: Csv) -> CsvResponse:
     """The same for every source, without paging."""
 
     def cells(tally: SourceTally) -> dict[str, object]:
@@ -50,4 +59,6 @@ def download_report(whole: WholeReport) -> CsvResponse:
 
     header = ["source", "owner", "tags", "rule", "start", "end", "on_time_share", *Tally.model_fields]
     rows = (map(itemgetter(*header), map(cells, batch)) for batch in batches(whole.sources))
-    return csv_download(f"sla-{whole.start:%Y-%m-%d}-{whole.end:%Y-%m-%d}", header, rows)
+    return csv.download(
+        f"sla-{whole.start.astimezone(csv.zone):%Y-%m-%d}-{whole.end.astimezone(csv.zone):%Y-%m-%d}", header, rows
+    )

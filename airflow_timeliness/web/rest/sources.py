@@ -7,10 +7,11 @@ from datetime import datetime
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
+from airflow_timeliness.ledger.sources import delete
 from airflow_timeliness.ledger.views import overview
 from airflow_timeliness.ledger.views.health import Health, health
 from airflow_timeliness.ledger.views.overview import Labels, Overview, OverviewRow, Severity, SourceDetail
-from airflow_timeliness.web.access import TheLedger
+from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Name, Offset, Selected, StatusFilter, When, moment
 
 _WORST_SHOWN = 3
@@ -42,6 +43,12 @@ def list_sources(
 def get_status(ledger: TheLedger, source: Name, as_of: When = None) -> SourceDetail:
     """One source, with the keys of its rule."""
     return overview.get_detail(ledger, source, as_of=moment(as_of))
+
+
+@router.delete("/sources", status_code=204, response_model=None)
+def delete_source(ledger: TheLedger, rights: EditorRights, source: Name) -> None:
+    """With its history and its Variable."""
+    delete.delete_source(ledger, source, by=rights.require(source, "DELETE"))
 
 
 @router.get("/summary")

@@ -26,3 +26,22 @@ export function update(html) {
   }
   return fits;
 }
+
+/** An answer that is not the page that was asked for. */
+export class Refusal extends Error {
+  constructor(response, html) {
+    const page = new DOMParser().parseFromString(html, "text/html");
+    const needsLogin = response.status === 401;
+    super(needsLogin ? "Your login has ended." : (page.getElementById("error")?.textContent ?? `Airflow answered ${response.status}.`));
+    this.needsLogin = needsLogin;
+  }
+}
+
+/** Sends a form. Gives the page that comes back, and its address if the form has led to another. */
+export async function post(address, body, signal) {
+  const response = await fetch(address, { method: "POST", body, signal });
+  const html = await response.text();
+  // A proxy may answer in our place, or lead to its own login.
+  if (response.headers.get("Timeliness-Page") !== "content") throw new Refusal(response, html);
+  return { html, leadsTo: response.redirected && response.url };
+}

@@ -1,5 +1,5 @@
 // What every page does in the browser.
-import { update } from "./live.js";
+import { post, update } from "./live.js";
 
 const REFRESH_SECONDS = 15;
 const { root, airflowRoot, zone } = document.documentElement.dataset;
@@ -7,12 +7,15 @@ const { root, airflowRoot, zone } = document.documentElement.dataset;
 // The confirmation of a change should not come back with a reload or a shared link.
 const address = new URL(location.href);
 if (address.searchParams.has("done")) {
-  address.searchParams.delete("done");
+  for (const key of ["done", "count"]) address.searchParams.delete(key);
   history.replaceState(null, "", address);
 }
 
 async function refresh() {
-  if (document.hidden || !getSelection().isCollapsed) return;
+  // A refresh would take the selected text away from under the reader.
+  const isPaused = !getSelection().isCollapsed;
+  document.getElementById("paused").hidden = !isPaused;
+  if (document.hidden || isPaused) return;
   const stale = document.getElementById("stale");
   try {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(REFRESH_SECONDS * 1000) });
@@ -28,6 +31,9 @@ async function refresh() {
 if ("refresh" in document.body.dataset) {
   setInterval(refresh, REFRESH_SECONDS * 1000);
   document.addEventListener("visibilitychange", refresh);
+  document.addEventListener("selectionchange", () => {
+    if (getSelection().isCollapsed && !document.getElementById("paused").hidden) refresh();
+  });
 }
 
 // Asked of Airflow's own API, so that the reader learns only what their permissions on that DAG allow.
@@ -57,6 +63,13 @@ document.addEventListener("click", async (event) => {
     parent.dispatchEvent(new PopStateEvent("popstate"));
   }
 
+  // The login cannot be shown in the frame, which may not navigate Airflow's window either. A link in that window may.
+  const login = event.target.closest("a[data-login]");
+  if (login && window.frameElement) {
+    event.preventDefault();
+    Object.assign(parent.document.createElement("a"), { href: login.href }).click();
+  }
+
   const copy = event.target.closest("[data-copy-link]");
   if (copy) {
     try {
@@ -71,13 +84,33 @@ document.addEventListener("click", async (event) => {
   }
 });
 
-// A double click must not skip two deadlines.
-const sent = new Set();
-addEventListener("pageshow", () => sent.clear());
+// Airflow's own link to us does nothing while we are open, as its address stays the same.
+if (window.frameElement) {
+  const untilGone = new AbortController();
+  addEventListener("pagehide", () => untilGone.abort());
+  parent.document.addEventListener("click", (event) => {
+    const isOurLink = event.target.closest("a")?.pathname?.endsWith("/plugin/timeliness");
+    if (isOurLink && !(event.ctrlKey || event.metaKey || event.shiftKey)) location.assign(`${root}/`);
+  }, { capture: true, signal: untilGone.signal });
+}
+
+// A form that leads back to this page is sent in the background, so that the reader keeps their place.
+async function sendInPlace(form) {
+  const answer = await post(form.action, new URLSearchParams(new FormData(form))).catch(() => null);
+  // Sent once more in the open, a form that failed leads to a page that says why.
+  if (!answer?.leadsTo) return form.submit();
+  if (!update(answer.html)) location.assign(answer.leadsTo);
+}
+
+// A double click must not do a thing twice.
+const sent = new WeakSet();
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 addEventListener("submit", (event) => {
-  if (event.defaultPrevented || event.target.method !== "post") return;
-  if (sent.has(event.target)) event.preventDefault();
-  sent.add(event.target);
+  const form = event.target;
+  if (event.defaultPrevented || form.method !== "post") return;
+  if (sent.has(form) || form.elements.back) event.preventDefault();
+  if (!sent.has(form) && form.elements.back) sendInPlace(form);
+  sent.add(form);
 });
 
 const filters = document.querySelector("[data-filters]");

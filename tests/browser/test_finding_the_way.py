@@ -1,0 +1,111 @@
+"""The pages tell the truth at a glance, keep the reader's place, and have no dead ends."""
+
+from datetime import timedelta
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import row_of
+from tests.support.world import DAILY
+
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.parametrize("site", ["simple_site"], indirect=True)]
+
+
+def test_a_search_ignores_the_case_of_any_letter_and_only_good_news_is_green(story, visitor):
+    story.set_variable("Überweisungen", {"mode": "time_between", "interval": "1 day", "owner": "Équipe Données"})
+    story.deliver(source="rates")
+    story.watch("mode: hourly", source="rates")
+    page = visitor("viewer", "")
+    expect(row_of(page, "rates").locator(".badge")).to_have_text("Invalid rule")
+    expect(row_of(page, "Überweisungen").locator(".badge")).to_have_text("No delivery yet")
+    expect(page.locator(".badge.in_time")).to_have_count(0)
+    page.get_by_label("Search").fill("überweisungen")
+    page.get_by_label("Owner", exact=True).fill("équipe données")
+    page.get_by_role("button", name="Filter").click()
+    expect(page.locator("a.name")).to_have_text(["Überweisungen"])
+
+
+def test_selected_text_pauses_the_refresh_and_the_page_says_so(story, visitor):
+    page = visitor("viewer")
+    page.clock.install()
+    page.open("")
+    page.get_by_text("Every day by").select_text()
+    story.deliver()
+    page.clock.fast_forward(15_000)
+    expect(page.get_by_text("Refreshing is paused")).to_be_visible()
+    page.evaluate("getSelection().removeAllRanges()")
+    expect(row_of(page, "orders")).to_contain_text("arrived late")
+    expect(page.get_by_text("Refreshing is paused")).to_be_hidden()
+
+
+def test_acknowledging_keeps_the_place_and_airflows_link_leads_to_the_overview(site, story, visitor):
+    page = visitor("admin", viewport={"width": 1300, "height": 600})
+    page.goto(f"{site.url}/plugin/timeliness")
+    frame = page.frame_locator("iframe")
+    frame.get_by_role("link", name="orders", exact=True).click()
+    frame.get_by_role("button", name="Acknowledge the alert of orders").click()
+    expect(frame.get_by_text("No more reminders")).to_be_visible()
+    expect(frame.locator("#alerts").get_by_text("Acknowledged by admin")).to_be_in_viewport()
+    page.get_by_role("link", name="Timeliness", exact=True).click()
+    expect(frame.get_by_role("link", name="Add source")).to_be_visible()
+
+
+def test_a_source_is_deleted_and_a_variable_with_a_faulty_key_is_mended(story, visitor):
+    for name in ("", "stock "):
+        story.watch(DAILY, source=name)
+    page = visitor("op", "")
+    page.get_by_role("link", name="(no name)", exact=True).click()
+    page.get_by_role("link", name="Delete").click()
+    page.get_by_role("button", name="Delete source").click()
+    expect(page.get_by_text("The source is deleted")).to_be_visible()
+    page.get_by_role("link", name="Mend rule of stock").click()
+    page.get_by_role("button", name="Save rule").click()
+    expect(page.get_by_text("The rule is saved")).to_be_visible()
+    story.sweep()
+    page.open("")
+    assert sorted(page.locator("a.name").all_text_contents()) == ["orders", "rates", "stock"]
+
+
+def test_an_error_keeps_the_form_the_moment_and_the_readers_zone(story, visitor):
+    long_ago = (story.due - timedelta(days=30)).replace(hour=3, minute=0)
+    page = visitor("op", f"source?name=orders&as_of={long_ago:%Y-%m-%dT%H:%M}Z", timezone_id="Asia/Tokyo")
+    expect(page.locator("#error")).to_contain_text("12:00 JST")
+    page.get_by_label("As of").fill(f"{story.due - timedelta(days=1):%Y-%m-%d}T12:00")
+    page.get_by_role("button", name="Show").click()
+    expect(page.get_by_role("heading", name="orders")).to_be_visible()
+
+    page.get_by_role("link", name="SLA report").click()
+    expect(page.get_by_text("You are looking at the past")).to_be_visible()
+    expect(page.locator("a.name")).to_have_count(2)
+    page.get_by_label("From").fill(f"{story.due:%Y-%m-%d}")
+    page.get_by_label("To", exact=True).fill(f"{long_ago:%Y-%m-%d}")
+    page.get_by_role("search").get_by_role("button", name="Show").click()
+    expect(page.get_by_text("The period starts after its end")).to_be_visible()
+    expect(page.get_by_label("To", exact=True)).to_have_value(f"{long_ago:%Y-%m-%d}")
+
+    page.open("source?name=orders")
+    story.set_variable("orders", "mode: hourly")
+    page.get_by_role("button", name="Disable").click()
+    story.sweep()
+    page.get_by_role("link", name="Back to orders").click()
+    expect(page.get_by_role("link", name="Mend it")).to_be_visible()
+    expect(page.get_by_role("button", name="Disable")).to_have_count(0)
+
+
+def test_late_deliveries_have_a_filter_and_read_in_one_zone(story, visitor):
+    page = visitor("viewer", "source?name=orders", timezone_id="Asia/Tokyo")
+    page.get_by_role("link", name="Delayed", exact=True).click()
+    why = page.locator("#deliveries [data-label=Why]")
+    expect(why).to_have_count(1)
+    expect(why).to_contain_text("After it, the next was due")
+    expect(why).not_to_contain_text("UTC")
+
+
+def test_a_months_report_is_named_for_the_readers_days_and_lists_who_was_there(story, visitor):
+    page = visitor("viewer", "report?start=2025-11-01&end=2025-11-30&offset=50", timezone_id="Asia/Tokyo")
+    expect(page.locator("a.name")).to_have_count(0)
+    assert "offset" not in page.url
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download CSV").click()
+    assert download.value.suggested_filename == "sla-2025-11-01-2025-11-30.csv"
+    assert download.value.path().read_bytes().startswith(b"\xef\xbb\xbfsource,")
