@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from airflow_timeliness.notifications.channel import Channel
     from airflow_timeliness.operators.delay_count import DelayCountOperator, DelaySpecOperator
     from airflow_timeliness.operators.monitor import monitor_dag
     from airflow_timeliness.operators.profile import ProfileTableOperator
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from airflow_timeliness.schedule.replay import replay
 
 __all__ = [
+    "Channel",
     "DelayCountOperator",
     "DelaySpecOperator",
     "DeliverySensor",
@@ -26,6 +28,7 @@ __all__ = [
 
 # Loaded on first use, so that a DAG file pays only for the names it imports.
 _MODULES = {
+    "Channel": "notifications.channel",
     "DelayCountOperator": "operators.delay_count",
     "DelaySpecOperator": "operators.delay_count",
     "DeliverySensor": "operators.sensor",

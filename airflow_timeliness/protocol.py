@@ -12,6 +12,7 @@ from airflow_timeliness.common.names import checked_name
 
 TASK_ROUTES = "/tasks/v1"
 MOST_ALERTS_PER_LEASE = 1000
+PROTOCOL = 2
 
 SourceName = Annotated[str, AfterValidator(checked_name)]
 Identifier = Annotated[str, Field(min_length=1, max_length=250, pattern=r"^[^\x00]*$")]
@@ -99,28 +100,44 @@ class Lease(BaseModel):
     monitor: Identifier
     channel: Identifier
     token: str = Field(min_length=1, max_length=64)
+    protocol: int = 1
+    """What the monitor understands. Those of 0.1.0 do not say."""
+    group: bool = False
+    kinds: list[Identifier] | None = Field(default=None, max_length=100)
 
 
 class LeasedAlert(BaseModel):
+    """One message: an alert, or the alerts of an incident."""
+
     id: int
     source: str
-    kind: AlertKind
+    kind: str
+    is_open: bool = True
+    event_key: str | None = None
+    """The same from a pager's opening to its closing."""
     deadline: datetime | None
     raised_at: datetime
     summary: str
     detail: str
-    rerouted: str
+    rerouted: str = ""
     """Says so if the alert asked for a channel that no monitor has."""
-    rule: str
-    timezone: str
-    last_delivered_at: datetime | None
-    owner: str | None
-    tags: list[str]
-    description: str | None
-    dag_id: str | None
-    dag_is_paused: bool
+    rule: str = ""
+    timezone: str = "UTC"
+    last_delivered_at: datetime | None = None
+    owner: str | None = None
+    tags: list[str] = []
+    description: str | None = None
+    dag_id: str | None = None
+    dag_is_paused: bool = False
     url: str
-    message_ids: list[int]
+    incident_id: int | None = None
+    cause: str | None = None
+    cause_url: str | None = None
+    affected: list[str] = []
+    message_ids: list[int] = []
+    subjects: list[str] = []
+    """Messages that share one keep their order."""
+    failures: int = 0
 
 
 class Leased(BaseModel):
@@ -134,6 +151,7 @@ class Settle(BaseModel):
     channel: Identifier
     message_ids: list[int] = Field(max_length=MOST_ALERTS_PER_LEASE)
     error: str | None = Field(default=None, max_length=1000)
+    was_tried: bool = True
 
 
 class Settled(BaseModel):

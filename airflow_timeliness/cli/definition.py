@@ -22,6 +22,11 @@ TAG = Arg(("--tag",), help="Every source with this tag")
 AS_OF = Arg(("--as-of",), metavar="TIME", help=f"As things stood at a past moment: {_TIMES}")
 LIMIT = Arg(("--limit",), type=positive_int(allow_zero=False), help="Only so many of the latest")
 TIMEZONE = Arg(("--timezone",), metavar="ZONE", help="The zone of times without an offset, and of the times shown")
+FAILING_MESSAGES = (
+    Arg(("alert_id",), type=positive_int(allow_zero=False), nargs="?", metavar="ALERT_ID", help="Those of this alert"),
+    Arg(("--set-aside",), action="store_true", help="All that are set aside"),
+    Arg(("--channel",), help="Only those to this channel"),
+)
 PAST_DELIVERIES = (
     Arg(("--dag",), metavar="DAG_ID", help="Take the deliveries from Airflow's record of this DAG's runs"),
     Arg(("--task",), metavar="TASK_ID", help="Or of this task of it. Each successful try is a delivery"),
@@ -49,9 +54,22 @@ def get_cli_commands() -> list[GroupCommand]:
             "List alerts, and how their sending went",
             ANY_SOURCE,
             Arg(("--open",), action="store_true", help="Only those whose cause still lasts"),
+            Arg(("--set-aside",), action="store_true", help="Only those that a channel keeps refusing"),
             LIMIT,
             TIMEZONE,
         ),
+        _command(
+            "answering.acknowledge",
+            "Say that you are on it, which stops the reminders and the escalation of the alert's incident",
+            Arg(
+                ("alert_id",),
+                type=positive_int(allow_zero=False),
+                metavar="ALERT_ID",
+                help="As in a message, or in the list of alerts",
+            ),
+        ),
+        _command("answering.retry", "Have the monitor's next run try failing messages again", *FAILING_MESSAGES),
+        _command("answering.discard", "Give up on failing messages. Their alerts stay", *FAILING_MESSAGES),
         _command(
             "changing.record",
             "Record a delivery, now",

@@ -47,7 +47,9 @@ def history(args: Namespace) -> None:
 
 @command
 def alerts(args: Namespace) -> None:
-    found = list_alerts(airflow_ledger(), args.source, is_open=args.open or None, limit=args.limit)
+    found = list_alerts(
+        airflow_ledger(), args.source, is_open=args.open or None, set_aside=args.set_aside, limit=args.limit
+    )
     rows = [
         alert.model_dump() | {"sending": "; ".join(f"{sent.channel}: {sent.in_words()}" for sent in alert.messages)}
         for alert in reversed(found)

@@ -11,6 +11,13 @@ def runs_in_process() -> bool:
     return type(comms).__name__ == "InProcessSupervisorComms"
 
 
+def threads_may_read_connections() -> bool:
+    """Whether several can at once. In process that swaps a global, and Airflow 3.2.0 mixes up the answers."""
+    from airflow.sdk import __version__ as sdk_version
+
+    return not runs_in_process() and sdk_version != "1.2.0"
+
+
 def without_secrets(text: str) -> str:
     """Mask the passwords and tokens that this process has read, as Airflow does in its logs."""
     from airflow.sdk._shared.secrets_masker import redact

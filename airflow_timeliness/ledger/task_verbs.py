@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from airflow_timeliness.ledger.alerts.outbox import lease, settle
+from airflow_timeliness.ledger.alerts.outbox import lease
+from airflow_timeliness.ledger.alerts.settle import settle
 from airflow_timeliness.ledger.db.transactions import Ledger
 from airflow_timeliness.ledger.deliveries.record import record
 from airflow_timeliness.ledger.deliveries.wait import awaited

@@ -1,22 +1,22 @@
-"""What a notifier's templates see as ``alert``: one alert, or a digest of many."""
+"""What a notifier's templates see as ``alert``: one alert, an incident, or a digest of many."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from airflow_timeliness.common.text import counted
 from airflow_timeliness.common.times import moment_text
 from airflow_timeliness.protocol import AlertKind, Leased, LeasedAlert
 
-MOST_SINGLE_MESSAGES = 10
-_LISTED_IN_TEXT = 25
+_LISTED_ALERTS = 25
+_LISTED_NAMES = 10
 _KIND_WORDS = {
-    AlertKind.MISSED: "missed",
-    AlertKind.STILL_MISSING: "still missing",
-    AlertKind.ARRIVED_LATE: "arrived late",
-    AlertKind.INVALID_RULE: "with an invalid rule",
+    AlertKind.INVALID_RULE.value: "with an invalid rule",
+    AlertKind.CHECK_FAILED.value: "with a failed check",
 }
 
 
@@ -25,43 +25,55 @@ class Notice:
     id: int | str
     source: str
     kind: str
+    is_open: bool
     deadline: datetime | None
     summary: str
     url: str
     airflow: str
-    message_ids: list[int]
     facts: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     last_delivered_at: datetime | None = None
     owner: str | None = None
     tags: list[str] = field(default_factory=list)
     description: str | None = None
+    event_key: str | None = None
+    incident_id: int | None = None
+    cause: str | None = None
+    cause_url: str | None = None
+    affected: list[str] = field(default_factory=list)
     alerts: list[Notice] = field(default_factory=list)
     """Those of a digest."""
 
     @property
     def lines(self) -> list[str]:
-        """All but the summary and the link."""
-        listed = [f"- {alert.summary}" for alert in self.alerts[:_LISTED_IN_TEXT]]
+        """All but the summary and the links."""
+        listed = [f"- {alert.summary}" for alert in self.alerts[:_LISTED_ALERTS]]
         listed += [f"... and {len(self.alerts) - len(listed):,} more"] if len(self.alerts) > len(listed) else []
         return [*self.notes, *listed, *(f"{label}: {value}" for label, value in self.facts)]
 
     @property
+    def links(self) -> list[tuple[str, str]]:
+        return [*([("See the cause", self.cause_url)] if self.cause_url else []), ("Open in Airflow", self.url)]
+
+    @property
     def text(self) -> str:
         """The whole message as plain text."""
-        return "\n".join([self.summary, *self.lines, self.url])
+        cause = [f"See the cause: {self.cause_url}"] if self.cause_url else []
+        return "\n".join([self.summary, *self.lines, *cause, self.url])
 
 
-def notices(leased: Leased) -> list[Notice]:
-    singles = [_single(alert, leased.airflow) for alert in leased.alerts]
-    return singles if len(singles) <= MOST_SINGLE_MESSAGES else [_digest(singles, leased)]
+def notice_of(alerts: Sequence[LeasedAlert], leased: Leased) -> Notice:
+    return _single(alerts[0], leased.airflow) if len(alerts) == 1 else _digest(alerts, leased)
 
 
 def _single(alert: LeasedAlert, airflow: str) -> Notice:
     zone = ZoneInfo(alert.timezone)
+    last_delivery = moment_text(alert.last_delivered_at, zone) if alert.last_delivered_at else "none yet"
     facts = {
+        "Cause": alert.cause if alert.cause and alert.cause not in alert.summary else None,
+        "Affected": _some(alert.affected),
         "Rule": alert.rule,
-        "Last delivery": moment_text(alert.last_delivered_at, zone) if alert.last_delivered_at else "none yet",
+        "Last delivery": alert.rule and last_delivery,
         "Recording DAG": alert.dag_id and f"{alert.dag_id} ({'PAUSED' if alert.dag_is_paused else 'not paused'})",
         "Owner": alert.owner,
         "About": alert.description,
@@ -76,22 +88,36 @@ def _single(alert: LeasedAlert, airflow: str) -> Notice:
     )
 
 
-def _digest(alerts: list[Notice], leased: Leased) -> Notice:
-    kinds = Counter(alert.kind for alert in leased.alerts)
-    counts = ", ".join(f"{kinds[kind]:,} {words}" for kind, words in _KIND_WORDS.items() if kinds[kind])
-    digest_id = f"{alerts[0].id}-{alerts[-1].id}"
-    paused = sorted({alert.dag_id for alert in leased.alerts if alert.dag_id and alert.dag_is_paused})
-    facts = [("Paused recording DAGs", ", ".join(paused[:10]))] if paused else []
+def _digest(alerts: Sequence[LeasedAlert], leased: Leased) -> Notice:
+    is_open = alerts[0].is_open
+    kinds = Counter(_KIND_WORDS.get(alert.kind, alert.kind.replace("_", " ")) for alert in alerts)
+    summary = f"{len(alerts):,} alerts: {', '.join(f'{count:,} {words}' for words, count in kinds.items())}"
+    digest_id = f"{min(alert.id for alert in alerts)}-{max(alert.id for alert in alerts)}"
+    first_message = min(message_id for alert in alerts for message_id in alert.message_ids)
+    facts = {
+        "Causes": _some((alert.cause for alert in alerts), separator="; "),
+        "Owners": _some(alert.owner for alert in alerts),
+        "Paused recording DAGs": _some(alert.dag_id for alert in alerts if alert.dag_is_paused),
+        "Airflow": leased.airflow,
+        "Alert ids": digest_id,
+    }
     return Notice(
         id=digest_id,
-        source=f"{len({alert.source for alert in alerts}):,} sources",
+        source=counted(len({name for alert in alerts for name in (alert.source, *alert.affected)}), "source"),
         kind="digest",
+        is_open=is_open,
         deadline=min((alert.deadline for alert in alerts if alert.deadline), default=None),
-        summary=f"{len(alerts):,} alerts: {counts}",
-        url=leased.overview_url,
+        summary=summary if is_open else f"Resolved: {summary}",
+        url=f"{leased.overview_url}alerts?show=all&message={first_message}",
         airflow=leased.airflow,
-        message_ids=[message_id for alert in alerts for message_id in alert.message_ids],
-        facts=[*facts, ("Airflow", leased.airflow), ("Alert ids", digest_id)],
-        notes=list(dict.fromkeys(alert.rerouted for alert in leased.alerts if alert.rerouted))[:10],
-        alerts=alerts,
+        facts=[(label, value) for label, value in facts.items() if value],
+        notes=list(dict.fromkeys(alert.rerouted for alert in alerts if alert.rerouted))[:_LISTED_NAMES],
+        alerts=[_single(alert, leased.airflow) for alert in alerts],
     )
+
+
+def _some(values: Iterable[str | None], separator: str = ", ") -> str:
+    """The most frequent, and a count of the rest."""
+    ranked = [value for value, _ in Counter(values).most_common() if value]
+    rest = len(ranked) - _LISTED_NAMES
+    return separator.join(ranked[:_LISTED_NAMES]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import DAG, BaseOperator
 
+from airflow_timeliness.notifications.channel import Channel, Notifier
 from airflow_timeliness.operators.links import SourceLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-Channels = Mapping[str, Callable[[Any], None]]
+Channels = Mapping[str, Channel | Notifier]
 
 # A run should be over when the next one is due.
 _WORK_SECONDS = 40
@@ -65,7 +66,8 @@ def monitor_dag(
 ) -> DAG:
     """Make the monitor. One is enough for all sources.
 
-    :param channels: Airflow notifiers by the names that rules give in ``notify``. Without any, alerts go to the UI.
+    :param channels: Airflow notifiers by the names that rules give in ``notify``, each bare or in a ``Channel``.
+        Without any, alerts go to the UI.
     :param dag_id: The DAG's id.
     :param schedule: How often to sweep. After five minutes without a sweep, the monitor counts as stopped.
     :param pool: A pool of its own keeps the monitor running when the default pool is full.
@@ -108,7 +110,7 @@ def _check_channels(channels: object) -> None:
         if (
             not isinstance(name, str)
             or not 0 < len(name) <= 200
-            or not callable(notifier)
+            or not (callable(notifier) or isinstance(notifier, Channel))
             or isinstance(notifier, type)
         ):
             raise TypeError(f"The channel {name!r} needs a name of 1 to 200 characters and one notifier, {example}.")

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends
 
 from airflow_timeliness import protocol
 from airflow_timeliness.ledger.alerts import outbox
+from airflow_timeliness.ledger.alerts.settle import settle
 from airflow_timeliness.ledger.deliveries.record import record
 from airflow_timeliness.ledger.deliveries.wait import awaited
 from airflow_timeliness.ledger.sweep import sweep
@@ -36,4 +37,4 @@ def post_lease(ledger: WholeLedger, request: protocol.Lease) -> protocol.Leased:
 
 @router.post("/settle")
 def post_settle(ledger: WholeLedger, request: protocol.Settle) -> protocol.Settled:
-    return outbox.settle(ledger, request)
+    return settle(ledger, request)

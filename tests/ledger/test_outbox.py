@@ -4,6 +4,7 @@ import pytest
 
 from airflow_timeliness import protocol
 from airflow_timeliness.ledger.alerts import outbox
+from airflow_timeliness.ledger.alerts import settle as settling
 from airflow_timeliness.ledger.views.health import health
 from tests.support.world import DAILY
 
@@ -14,7 +15,7 @@ def lease(world, channel="default", token="first", monitor="monitor"):
 
 def settle(world, alert, error=None, token="first"):
     request = protocol.Settle(token=token, channel="default", message_ids=alert.message_ids, error=error)
-    outbox.settle(world.ledger, request)
+    settling.settle(world.ledger, request)
 
 
 def miss(world, notify=("default",), channels=("default",)):

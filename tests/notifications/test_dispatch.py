@@ -1,15 +1,18 @@
+import json
 from datetime import timedelta
 from threading import Event
 
 import pytest
+from airflow.providers.apprise.notifications.apprise import AppriseNotifier
 from airflow.providers.slack.notifications.slack import SlackNotifier
 from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
+from apprise import AppriseConfig
 
-from airflow_timeliness.hooks.timeliness import TimelinessHook
-from airflow_timeliness.ledger.task_verbs import TASK_VERBS
+from airflow_timeliness import Channel
+from airflow_timeliness.ledger.alerts.listing import list_alerts
 from airflow_timeliness.ledger.views.health import health
-from airflow_timeliness.notifications.dispatch import dispatch
+from tests.support.channels import Inbox
 from tests.support.world import DAILY
 
 HOSTILE = "<b>{{ 7*7 }}</b> <!channel> & *x*"
@@ -25,17 +28,6 @@ def slack_channel():
 
 def html_of(message):
     return message.get_body(("html",)).get_content()
-
-
-@pytest.fixture
-def monitor(local_world):
-    hook = TimelinessHook(transport=lambda verb, request: TASK_VERBS[verb](local_world.ledger, request))
-
-    def run(when, seconds=30, **channels):
-        local_world.sweep(when, channels=channels)
-        dispatch(hook, "monitor", channels, {}, seconds=seconds)
-
-    return run
 
 
 def test_email_and_slack_tell_someone_woken_at_night_what_to_do(local_world, monitor, mail, slack):
@@ -115,3 +107,44 @@ def test_a_stored_error_holds_no_webhook_address(local_world, monitor):
     local_world.watch(DAILY)
     monitor("5 06:01", default=refuse)
     assert local_world.alerts()[0].messages[0].error == "OSError: Cannot post to <address> today"
+
+
+@pytest.mark.parametrize("through_connection", [True, False])
+def test_what_apprise_could_not_send_is_tried_again(local_world, monitor, slack, monkeypatch, through_connection):
+    address, config = slack.url.replace("http", "json"), AppriseConfig()
+    config.add_config(address, format="text")
+    connection = {"conn_type": "apprise", "extra": {"config": {"path": address}}}
+    monkeypatch.setenv("AIRFLOW_CONN_APPRISE_DEFAULT", json.dumps(connection))
+    notifier = AppriseNotifier(body="", config=None if through_connection else config)
+    local_world.watch(DAILY)
+    slack.status = 500
+    monitor("5 06:01", default=notifier)
+    assert local_world.alerts()[0].messages[0].in_words().startswith("failing (RuntimeError: Apprise could not")
+    slack.status = 200
+    monitor("5 06:02", more=1, default=notifier)
+    assert [post["message"][:13] for post in slack.posts] == ["orders missed"] * 2
+
+
+def test_a_channel_takes_only_its_kinds_and_can_do_without_digests(local_world, monitor):
+    for number in range(11):
+        local_world.watch(DAILY, source=f"table_{number}")
+    inbox = Inbox()
+    channel = Channel(inbox, kinds=["missed"], digest=False)
+    monitor("5 06:01", default=channel)
+    local_world.deliver(source="table_0")
+    monitor("5 06:10", default=channel)
+    assert [message.kind for message in inbox.messages] == ["missed"] * 11
+    assert local_world.alerts()[-1].messages[0].in_words() == "not a kind that it takes"
+    assert health(local_world.ledger).healthy
+
+
+def test_a_digest_names_owners_and_links_to_just_its_alerts(local_world, monitor):
+    for number in range(12):
+        rule = DAILY | {"owner": f"team-{number % 2}", "notify": [] if number == 5 else ["default"]}
+        local_world.watch(rule, source=f"table_{number}")
+    inbox = Inbox()
+    monitor("5 06:01", default=inbox)
+    [digest] = inbox.messages
+    assert "Owners: team-0, team-1" in digest.text
+    linked = list_alerts(local_world.ledger, sent_with=int(digest.url.rpartition("&message=")[2]))
+    assert {alert.source for alert in linked} == {f"table_{number}" for number in range(12) if number != 5}

@@ -1,7 +1,7 @@
 import pytest
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 
-from airflow_timeliness import monitor_dag
+from airflow_timeliness import Channel, monitor_dag
 
 
 def test_nothing_in_a_deployments_settings_stops_the_monitor(monkeypatch):
@@ -17,3 +17,10 @@ def test_nothing_in_a_deployments_settings_stops_the_monitor(monkeypatch):
 def test_channels_must_be_notifiers_by_name(channels):
     with pytest.raises(TypeError, match="such as channels="):
         monitor_dag(channels=channels)
+
+
+@pytest.mark.parametrize(("kinds", "problem"), [(["mised"], "'mised' is not known. Use one of: missed"), ([], "empty")])
+def test_a_channels_kinds_are_checked_when_the_dag_is_parsed(kinds, problem):
+    assert monitor_dag(channels={"default": Channel(print, kinds="missed, Arrived late")})
+    with pytest.raises(ValueError, match=problem):
+        Channel(print, kinds=kinds)

@@ -11,6 +11,23 @@ from aiosmtpd.controller import Controller
 from tests.support.servers import free_port
 
 
+class Inbox:
+    """A function as a channel. It keeps what it is sent, unless `refuses(alert)`."""
+
+    def __init__(self, refuses=lambda alert: False):
+        self.refuses, self.messages, self.calls = refuses, [], 0
+
+    def __call__(self, context):
+        self.calls += 1
+        if self.refuses(context["alert"]):
+            raise RuntimeError("Refused")
+        self.messages.append(context["alert"])
+
+    @property
+    def told(self):
+        return [(alert.source, alert.kind) for message in self.messages for alert in message.alerts or [message]]
+
+
 class MailServer:
     """It can be stopped and started again on the same port."""
 
@@ -43,12 +60,13 @@ class MailServer:
 
 
 class Webhook(ThreadingHTTPServer):
-    """Keeps the JSON that is posted to it in `posts`, and calls `on_post` before it answers."""
+    """Keeps the JSON that is posted to it in `posts`, and calls `on_post` before it answers with `status`."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.posts = []
         self.on_post = lambda: None
+        self.status = 200
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.slack_connection = json.dumps({"conn_type": "slackwebhook", "password": f"{self.url}/services/secret"})
 
@@ -65,7 +83,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         self.server.on_post()
-        self.send_response(200)
+        self.send_response(self.server.status)
         self.end_headers()
         self.wfile.write(b'{"ok": true}')
 

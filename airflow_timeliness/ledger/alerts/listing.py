@@ -9,14 +9,22 @@ from pydantic import BaseModel
 from sqlalchemy import ColumnElement, select
 
 from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.alerts.messages import IS_SET_ASIDE, Omission
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads, writes
 from airflow_timeliness.ledger.errors import NotFound
 from airflow_timeliness.ledger.sources.lock import OUTAGE_KINDS, locked, source_id
+from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.status import viewed_moment
 from airflow_timeliness.protocol import AlertKind
 
 _alert = tables.alert.c
+_message = tables.message.c
+_OMISSION_WORDS = {
+    Omission.GROUPED: "part of its incident",
+    Omission.UNWANTED: "not a kind that it takes",
+    Omission.DISCARDED: "discarded",
+}
 
 
 class Message(BaseModel):
@@ -27,10 +35,16 @@ class Message(BaseModel):
     error: str | None
     sent_at: datetime | None
     sent_through: str | None
+    omitted: Omission | None
+    """Why it left the outbox at ``sent_at`` without being sent."""
+    set_aside: bool
+    """The channel takes other messages, but keeps refusing this one."""
 
     def in_words(self) -> str:
+        if self.omitted:
+            return _OMISSION_WORDS[self.omitted]
         if self.sent_at is None:
-            return f"failing ({self.error})" if self.error else "waiting"
+            return f"{'set aside' if self.set_aside else 'failing'} ({self.error})" if self.error else "waiting"
         if self.sent_through is None:
             return "shown in the UI only"
         return "sent" if self.sent_through.casefold() == self.channel.casefold() else f"sent to {self.sent_through}"
@@ -56,12 +70,21 @@ def list_alerts(
     source: str | None = None,
     *,
     is_open: bool | None = None,
+    set_aside: bool = False,
+    sent_with: int | None = None,
     as_of: datetime | None = None,
     before: int | None = None,
     limit: int | None = None,
 ) -> list[Alert]:
-    """Newest first, from the one after the id ``before``. With ``as_of``, as they stood then."""
-    query = select(tables.alert, tables.source.c.name.label("source")).join_from(tables.alert, tables.source)
+    """Newest first, from the one after the id ``before``. With ``as_of``, as they stood then.
+
+    ``sent_with`` picks those that went out as one message, by the id in that message's link.
+    """
+    query = select(tables.alert, _alert.source_name.label("source")).where(shown(tx, _alert.source_name))
+    if set_aside:
+        query = query.where(_alert.id.in_(select(_message.alert_id).where(IS_SET_ASIDE)))
+    if sent_with is not None:
+        query = query.where(_alert.id.in_(select(_message.alert_id).where(_message.sent_with == sent_with)))
     if source is not None:
         query = query.where(_alert.source_id == source_id(tx, source))
     if before is not None:
@@ -74,9 +97,11 @@ def list_alerts(
 
     messages = defaultdict(list)
     for batch in batches([row["id"] for row in rows]):
-        of_batch = select(tables.message).where(tables.message.c.alert_id.in_(batch)).order_by(tables.message.c.id)
-        for message in tx.db.execute(of_batch).mappings():
-            messages[message["alert_id"]].append(dict(message))
+        of_batch = select(tables.message, IS_SET_ASIDE.label("set_aside")).where(_message.alert_id.in_(batch))
+        for message in tx.db.execute(of_batch.order_by(_message.id)).mappings():
+            if not (message["for_left_incident"] and message["omitted"]):
+                sent_through = message["sent_at"] and message["sent_through"]
+                messages[message["alert_id"]].append({**message, "sent_through": sent_through})
     alerts = [Alert.model_validate({**row, "messages": messages[row["id"]]}) for row in rows]
     return alerts if as_of is None else [_as_it_stood(alert, as_of) for alert in alerts]
 
@@ -93,8 +118,8 @@ def _as_it_stood(alert: Alert, as_of: datetime) -> Alert:
     for message in alert.messages:
         if message.sent_at is None or message.sent_at > as_of:
             # Attempts carry no time, so any of them may have come later.
-            message.sent_at = message.sent_through = message.error = None
-            message.attempts = 0
+            message.sent_at = message.sent_through = message.error = message.omitted = None
+            message.attempts, message.set_aside = 0, False
     return alert
 
 

@@ -1,22 +1,35 @@
-"""Which monitors run, and which channels they have."""
+"""Which monitors run, and which of their channels a message goes to."""
 
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sqlalchemy import select
 
-from airflow_timeliness.ledger.alerts import outbox
+from airflow_timeliness.ledger.alerts.messages import (
+    IS_SET_ASIDE,
+    IS_WAITING,
+    LEASE,
+    LONGEST_PAUSE,
+    LONGEST_PAUSE_IF_SET_ASIDE,
+)
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, writes
-from airflow_timeliness.ledger.views.health import STALE_AFTER
-from airflow_timeliness.protocol import Sweep
+from airflow_timeliness.protocol import Lease, Sweep
+from airflow_timeliness.rules.models import DEFAULT_CHANNEL
+
+STALE_AFTER = timedelta(minutes=5)
+CLOCKS_DIFFER_BY = timedelta(minutes=1)
+_LAST_CHANNELS_KEPT_FOR = timedelta(days=7)
 
 _monitor = tables.monitor.c
+_message = tables.message.c
 
 
 @writes
 def note_sweep(tx: Transaction, request: Sweep, now: datetime, backend_cursor: int, *, complete: bool) -> None:
+    monitors = _locked_channels(tx)
+    _pull_back_future_times(tx)
     this = _monitor.dag_id == request.monitor
     last = tx.db.execute(select(_monitor.swept_at, _monitor.sweeping_since).where(this)).first()
     since = last.sweeping_since if last and now - last.swept_at <= STALE_AFTER else now
@@ -26,5 +39,40 @@ def note_sweep(tx: Transaction, request: Sweep, now: datetime, backend_cursor: i
         tx.insert_first(tables.monitor, dag_id=request.monitor, **values)
     # After an outage of the scheduler every monitor looks stopped. The first one back must not take the others' alerts.
     if now - since > STALE_AFTER:
-        tx.db.execute(tables.monitor.delete().where(_monitor.swept_at < now - STALE_AFTER))
-    outbox.settle_if_there_are_no_channels(tx)
+        # A monitor with no channel cannot send a stopped one's alerts, so those wait for it.
+        kept_for = STALE_AFTER if request.channels else _LAST_CHANNELS_KEPT_FOR
+        tx.db.execute(tables.monitor.delete().where(_monitor.swept_at < now - kept_for))
+    if not any((monitors | {request.monitor: request.channels}).values()):
+        # The UI is the only channel, and it shows the alerts already.
+        tx.db.execute(tables.message.update().where(IS_WAITING).values(sent_at=now, sent_through=None, error=None))
+
+
+def _pull_back_future_times(tx: Transaction) -> None:
+    """A clock that was ahead has left times that would hold up messages, and keep a stopped monitor looking alive."""
+    now = tx.now()
+    future = now + CLOCKS_DIFFER_BY
+    monitors, messages = tables.monitor.update(), tables.message.update()
+    tx.db.execute(monitors.where(_monitor.assets_read_at > future).values(assets_read_at=None))
+    tx.db.execute(monitors.where(_monitor.swept_at > future).values(swept_at=now, sweeping_since=now))
+    tx.db.execute(messages.where(_message.sent_at > future).values(sent_at=now))
+    for which, pause in ((IS_WAITING & ~IS_SET_ASIDE, LONGEST_PAUSE), (IS_SET_ASIDE, LONGEST_PAUSE_IF_SET_ASIDE)):
+        tx.db.execute(messages.where(which, _message.send_after > future + pause).values(send_after=now))
+    tx.db.execute(messages.where(IS_WAITING, _message.leased_until > future + LEASE).values(leased_until=None))
+
+
+def names_served(tx: Transaction, request: Lease) -> list[str]:
+    """Of the channel names that waiting messages ask for, those that this channel takes."""
+    monitors = _locked_channels(tx)
+    known = {channel.casefold() for channels in monitors.values() for channel in channels}
+    # A monitor that names no default still has to tell someone, and tells its first channel.
+    fallback = DEFAULT_CHANNEL if DEFAULT_CHANNEL in known else next(iter(monitors.get(request.monitor, [])), "")
+    return [
+        name
+        for name in tx.db.scalars(select(_message.channel).where(IS_WAITING).distinct())
+        if (name if name.casefold() in known else fallback).casefold() == request.channel.casefold()
+    ]
+
+
+def _locked_channels(tx: Transaction) -> dict[str, list[str]]:
+    """The channels of each monitor. The lock makes leases take turns, so that no two divide an incident."""
+    return dict(tx.db.execute(select(_monitor.dag_id, _monitor.channels).order_by(_monitor.id).with_for_update()).all())

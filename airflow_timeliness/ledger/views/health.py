@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from pydantic import BaseModel
 from sqlalchemy import distinct, func, select
 
 from airflow_timeliness.common.durations import duration_text
 from airflow_timeliness.common.text import counted
+from airflow_timeliness.ledger.alerts.messages import IS_SET_ASIDE, IS_WAITING
+from airflow_timeliness.ledger.alerts.monitors import CLOCKS_DIFFER_BY, STALE_AFTER
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
-
-STALE_AFTER = timedelta(minutes=5)
 
 
 class Health(BaseModel):
@@ -28,16 +28,29 @@ class Health(BaseModel):
 @reads
 def health(tx: Transaction) -> Health:
     now = tx.now()
-    last_sweep_at = tx.db.scalar(select(func.max(tables.monitor.c.swept_at)))
-    message = tables.message.c
-    stuck = message.error.is_not(None) | (message.send_after < now - STALE_AFTER)
-    unsent = tx.db.scalar(select(func.count(distinct(message.alert_id))).where(message.sent_at.is_(None), stuck)) or 0
+    monitors = tx.db.execute(select(tables.monitor.c.swept_at, tables.monitor.c.channels)).all()
+    sweeps = [monitor.swept_at for monitor in monitors]
+    problems = _of_monitors(sweeps, [monitor.swept_at for monitor in monitors if monitor.channels], now)
 
-    problems = []
-    if last_sweep_at is None:
-        problems.append("The monitor has never run, so no alerts are raised. Add a DAG file with dag = monitor_dag().")
-    elif now - last_sweep_at > STALE_AFTER:
-        problems.append(f"The monitor last ran {duration_text(now - last_sweep_at)} ago, so no alerts are raised.")
+    message = tables.message.c
+    waiting = select(func.count(distinct(message.alert_id))).join_from(tables.message, tables.alert).where(IS_WAITING)
+    stuck = message.error.is_not(None) | (tables.alert.c.raised_at < now - STALE_AFTER)
+    unsent = tx.db.scalar(waiting.where(stuck)) or 0
     if unsent:
         problems.append(f"{counted(unsent, 'alert')} could not be sent.")
+        if set_aside := tx.db.scalar(waiting.where(IS_SET_ASIDE)):
+            problems.append(f"A channel keeps refusing {counted(set_aside, 'alert')}. See Alerts, under Set aside.")
+    last_sweep_at = max(sweeps, default=None)
     return Health(healthy=not problems, last_sweep_at=last_sweep_at, unsent_alerts=unsent, problems=problems)
+
+
+def _of_monitors(sweeps: list[datetime], sweeps_with_channels: list[datetime], now: datetime) -> list[str]:
+    if not sweeps:
+        return ["The monitor has never run, so no alerts are raised. Add a DAG file with dag = monitor_dag()."]
+    if (ahead := max(sweeps) - now) > CLOCKS_DIFFER_BY:
+        return [f"The monitor last ran on a clock that was {duration_text(ahead)} ahead of this one."]
+    if (idle := now - max(sweeps)) > STALE_AFTER:
+        return [f"The monitor last ran {duration_text(idle)} ago, so no alerts are raised."]
+    if (idle := now - max(sweeps_with_channels, default=now)) > STALE_AFTER:
+        return [f"The monitor that has the channels last ran {duration_text(idle)} ago, so no alerts are sent."]
+    return []

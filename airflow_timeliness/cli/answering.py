@@ -1,0 +1,33 @@
+"""``acknowledge``, ``retry`` and ``discard``: what people do about an alert."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from airflow_timeliness.cli.terminal import command, show, user
+from airflow_timeliness.ledger.alerts import listing, set_aside
+from airflow_timeliness.ledger.db.transactions import airflow_ledger
+
+
+@command
+def acknowledge(args: Namespace) -> None:
+    listing.acknowledge(airflow_ledger(), args.alert_id, by=user())
+    show([{"acknowledged": args.alert_id}], args)
+
+
+@command
+def retry(args: Namespace) -> None:
+    _act_on_failing_messages("retry", args)
+
+
+@command
+def discard(args: Namespace) -> None:
+    _act_on_failing_messages("discard", args)
+
+
+def _act_on_failing_messages(action: str, args: Namespace) -> None:
+    if (args.alert_id is None) != args.set_aside:
+        raise ValueError("Give either an alert's id or --set-aside.")
+    messages = set_aside.failing_messages(airflow_ledger(), args.alert_id, args.channel)
+    set_aside.ACTIONS[action](airflow_ledger(), messages, by=user())
+    show([{"alert_id": one.alert_id, "source": one.source, "channel": one.channel} for one in messages], args)

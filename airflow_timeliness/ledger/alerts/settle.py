@@ -1,0 +1,119 @@
+"""Notes how the sending of leased messages went."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from sqlalchemy import ColumnElement, func, select
+
+from airflow_timeliness.ledger.alerts.messages import (
+    IS_SET_ASIDE,
+    IS_WAITING,
+    LEASE,
+    LONGEST_PAUSE,
+    LONGEST_PAUSE_IF_SET_ASIDE,
+    MOST_REFUSALS,
+)
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, writes
+from airflow_timeliness.protocol import CLOSING_KINDS, AlertKind, Settle, Settled
+
+_FIRST_PAUSE = timedelta(seconds=20)
+
+_message = tables.message.c
+_alert = tables.alert.c
+
+
+@writes
+def settle(tx: Transaction, request: Settle) -> Settled:
+    wanted = select(_message.id).where(_message.id.in_(request.message_ids), IS_WAITING)
+    if request.error is not None:
+        # A success counts however late it is told. A failure counts once, and only while the lease is held.
+        wanted = wanted.where(_message.lease_token == request.token, _message.leased_until.is_not(None))
+    ids = list(tx.db.scalars(wanted.order_by(_message.id).with_for_update()))
+    if ids:
+        note = _note_sent if request.error is None else _note_failed if request.was_tried else _note_passed_over
+        note(tx, ids, request)
+    return Settled(messages=len(ids))
+
+
+def _note_sent(tx: Transaction, ids: list[int], request: Settle) -> None:
+    sent = {"sent_at": tx.now(), "sent_through": request.channel, "sent_with": min(request.message_ids)}
+    _release(tx, ids, **sent, attempts=_message.attempts + 1, error=None)
+    _start_counting_refusals(tx, _failed_in_run(request))
+    _mend_later_messages(tx, ids, request.channel)
+
+
+def _failed_in_run(request: Settle) -> ColumnElement[bool]:
+    return IS_WAITING & (_message.lease_token == request.token) & _message.leased_until.is_(None)
+
+
+def _start_counting_refusals(tx: Transaction, which: ColumnElement[bool]) -> None:
+    """The channel has taken another message since these failed, so it is not simply down."""
+    update = tables.message.update().where(which, _message.error.is_not(None), _message.refusals.is_(None))
+    tx.db.execute(update.values(refusals=0))
+
+
+def _mend_later_messages(tx: Transaction, sent_ids: list[int], channel: str) -> None:
+    """The last that a channel hears of a source must be how the source stands, or a pager stays open."""
+    just_sent = select(_message.id, _message.channel, _alert.source_id, _alert.kind).join_from(
+        tables.message, tables.alert
+    )
+    sent = tx.db.execute(just_sent.where(_message.id.in_(sent_ids)).order_by(_message.id)).all()
+    last_sent = {(row.source_id, row.channel): row for row in sent}
+    later = just_sent.add_columns(_message.sent_at, _message.sent_through, _message.omitted).where(
+        _message.id > sent_ids[0], _alert.source_id.in_({row.source_id for row in sent})
+    )
+    follow, repeat = [], {}
+    for row in tx.db.execute(later.order_by(_message.id)):
+        earlier = last_sent.get((row.source_id, row.channel))
+        if earlier is None or row.id <= earlier.id or earlier.kind in CLOSING_KINDS:
+            continue
+        if row.sent_at and row.sent_through == channel and row.kind in CLOSING_KINDS:
+            repeat[row.source_id] = row.id
+        elif row.sent_at and row.sent_through == channel:
+            repeat.pop(row.source_id, None)
+        elif row.channel.casefold() != channel.casefold() and row.kind in (*CLOSING_KINDS, AlertKind.STILL_MISSING):
+            follow.append(row.id)
+    update = tables.message.update()
+    if follow:
+        # The opening was rerouted, and the channel that it asked for may be back before these go.
+        tx.db.execute(update.where(_message.id.in_(follow), IS_WAITING).values(channel=channel))
+    if repeat:
+        # The opening was overtaken by its closing message.
+        again = {"sent_at": None, "omitted": None, "attempts": 0, "refusals": None, "send_after": tx.now()}
+        tx.db.execute(update.where(_message.id.in_(repeat.values())).values(again))
+
+
+def _note_failed(tx: Transaction, ids: list[int], request: Settle) -> None:
+    took_another = select(_message.id).where(
+        _message.sent_at >= tx.now() - LEASE, _message.lease_token == request.token
+    )
+    if tx.db.scalar(took_another.limit(1)):
+        _start_counting_refusals(tx, _message.id.in_(ids))
+    most = select(func.max(_message.attempts), func.max(_message.refusals)).where(_message.id.in_(ids))
+    attempts, earlier_refusals = tx.db.execute(most).one()
+    pause = min(_FIRST_PAUSE * 2 ** min(attempts, 10), LONGEST_PAUSE)
+    if (refusals := (earlier_refusals or 0) + 1) >= MOST_REFUSALS:
+        # A channel that went down just after its last success looks the same, so even these are tried now and then.
+        pause = min(LONGEST_PAUSE * 2 ** min(refusals - MOST_REFUSALS + 1, 10), LONGEST_PAUSE_IF_SET_ASIDE)
+    _release(
+        tx,
+        ids,
+        attempts=_message.attempts + 1,
+        refusals=_message.refusals + 1,
+        send_after=tx.now() + pause,
+        sent_through=request.channel,
+        error=(request.error or "").replace("\0", "") or "No reason was given",
+    )
+
+
+def _note_passed_over(tx: Transaction, ids: list[int], request: Settle) -> None:
+    """They share the pause of what failed in this run."""
+    pause_ends = tx.db.scalar(select(func.min(_message.send_after)).where(_failed_in_run(request), ~IS_SET_ASIDE))
+    _release(tx, ids, passed_over=_message.passed_over + 1, send_after=pause_ends or tx.now(), lease_token=None)
+
+
+def _release(tx: Transaction, ids: list[int], **values: object) -> None:
+    update = tables.message.update().where(_message.id.in_(ids))
+    tx.db.execute(update.values({"leased_until": None, "passed_over": 0} | values))

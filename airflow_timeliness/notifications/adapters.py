@@ -1,0 +1,108 @@
+"""What particular notifiers need: their message where the user has written none, or a check of their result."""
+
+from __future__ import annotations
+
+import copy
+import html
+from collections.abc import Mapping
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from airflow.sdk import BaseNotifier, literal
+from jinja2 import Environment, PackageLoader
+
+from airflow_timeliness.notifications.notices import Notice
+
+_TEMPLATES = Environment(loader=PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+_SLACK_PLACEHOLDER = "This is a default message"
+_SLACK_SECTION_CHARS = 3000
+
+
+class Adapter:
+    """For a function, or a notifier that takes the user's templates and raises its errors."""
+
+    is_pager = False
+
+    def __init__(self, notifier: Any) -> None:
+        self.notifier = notifier
+
+    @property
+    def groups_by_default(self) -> bool:
+        """A template expects one source, also where it only picks the recipient."""
+        return self._leaves_the_text_to_us() and not any(
+            sign in repr(getattr(self.notifier, name))
+            for name in self.notifier.template_fields
+            for sign in ("{{", "{%")
+        )
+
+    def send(self, notice: Notice, context: Mapping[str, Any]) -> None:
+        notifier = self.notifier
+        if isinstance(notifier, BaseNotifier):
+            # A notifier renders its templates in place, so the next alert would get this one's text.
+            notifier = copy.deepcopy(notifier)
+            self._prepare(notifier, notice)
+        notifier({**context, "alert": notice})
+
+    def _leaves_the_text_to_us(self) -> bool:
+        return False
+
+    def _prepare(self, notifier: Any, notice: Notice) -> None:
+        """Set fields as literals, or Airflow would evaluate whatever in a source's name looks like a template."""
+
+
+class Email(Adapter):
+    def _leaves_the_text_to_us(self) -> bool:
+        return not self.notifier.html_content
+
+    def _prepare(self, notifier: Any, notice: Notice) -> None:
+        notifier.subject = notifier.subject or literal(f"[Timeliness] {notice.summary}")
+        if self._leaves_the_text_to_us():
+            notifier.html_content = literal(_TEMPLATES.get_template("email.html").render(alert=notice))
+
+
+class Slack(Adapter):
+    def _leaves_the_text_to_us(self) -> bool:
+        return self.notifier.text in (None, "", _SLACK_PLACEHOLDER)
+
+    def _prepare(self, notifier: Any, notice: Notice) -> None:
+        if self._leaves_the_text_to_us():
+            # Slack reads <...> as a link or a mention, and wants only these three characters escaped.
+            notifier.text = literal(html.escape(notice.text, quote=False))
+            notifier.blocks = notifier.blocks or literal(_slack_blocks(notice))
+
+
+def _slack_blocks(notice: Notice) -> list[dict[str, Any]]:
+    """Rich text elements are shown as they are, so that ``*`` or ``_`` in a name is no formatting."""
+    elements: list[dict[str, Any]] = [
+        {"type": "text", "text": notice.summary, "style": {"bold": True}},
+        *({"type": "text", "text": f"\n{line}"[:_SLACK_SECTION_CHARS]} for line in notice.lines),
+    ]
+    for label, url in notice.links:
+        elements += [{"type": "text", "text": "\n"}, {"type": "link", "url": url, "text": label}]
+    return [{"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": elements}]}]
+
+
+class Apprise(Adapter):
+    def _leaves_the_text_to_us(self) -> bool:
+        return not self.notifier.body
+
+    def _prepare(self, notifier: Any, notice: Notice) -> None:
+        if self._leaves_the_text_to_us():
+            notifier.body, notifier.body_format = literal(notice.text), "text"
+        # Apprise returns its failures, and Airflow's hook drops what it returns.
+        notifier.hook = SimpleNamespace(notify=partial(_notify_or_raise, notifier))
+
+
+def _notify_or_raise(notifier: Any, *, config: Any, title: str | None, **message: Any) -> None:
+    import apprise
+    from airflow.providers.apprise.hooks.apprise import AppriseHook
+
+    services = apprise.Apprise()
+    if config:
+        services.add(config)
+    else:
+        hook = AppriseHook(notifier.apprise_conn_id)
+        hook.set_config_from_conn(hook.get_connection(notifier.apprise_conn_id), services)
+    if not services.notify(title=title or "", **message):
+        raise RuntimeError("Apprise could not notify every service, or has none with that tag. See the task's log.")

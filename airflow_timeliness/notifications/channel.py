@@ -1,0 +1,34 @@
+"""A notifier, and how it wants its alerts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from airflow_timeliness.common.text import items, one_of
+from airflow_timeliness.protocol import AlertKind
+
+Notifier = Callable[[Any], object]
+
+
+class Channel:
+    """Wrap a notifier in this to choose what it gets.
+
+    :param notifier: An Airflow notifier, or a function that takes the task's context with ``alert`` in it.
+    :param group: One message for each incident, rather than for each source. By default, only the messages that
+        Timeliness writes itself are grouped.
+    :param kinds: Only alerts of these kinds. By default, all.
+    :param digest: Whether more than ten messages at once go as one. A pager gets no digest.
+    """
+
+    def __init__(
+        self, notifier: Notifier, *, group: bool | None = None, kinds: Iterable[str] | None = None, digest: bool = True
+    ) -> None:
+        if not callable(notifier) or isinstance(notifier, type):
+            raise TypeError('Channel takes one notifier, such as Channel(SlackNotifier(channel="#data")).')
+        self.notifier = notifier
+        self.group = group
+        self.kinds = None if kinds is None else [one_of(kind, list(AlertKind)) for kind in items(kinds)]
+        self.digest = digest
+        if self.kinds == []:
+            raise ValueError("kinds is empty, so the channel would get nothing. Leave it out to get every kind.")

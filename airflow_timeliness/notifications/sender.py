@@ -1,0 +1,159 @@
+"""One channel's part of a monitor's run: lease, send, settle."""
+
+from __future__ import annotations
+
+import logging
+import re
+import time
+from collections import deque
+from collections.abc import Mapping
+from threading import Thread
+from typing import Any
+from uuid import uuid4
+
+from airflow_timeliness.common.sdk_internals import without_secrets
+from airflow_timeliness.hooks.timeliness import TimelinessHook
+from airflow_timeliness.notifications import adapters, pagers
+from airflow_timeliness.notifications.channel import Channel
+from airflow_timeliness.notifications.digests import Batch, in_digests, singly
+from airflow_timeliness.notifications.metrics import note_sent
+from airflow_timeliness.notifications.notices import notice_of
+from airflow_timeliness.protocol import CLOSING_KINDS, PROTOCOL, Lease, Leased, Settle
+
+log = logging.getLogger(__name__)
+
+# By the name of the notifier's class, as its provider need not be installed.
+_ADAPTERS: dict[str, type[adapters.Adapter]] = {
+    "SmtpNotifier": adapters.Email,
+    "SlackNotifier": adapters.Slack,
+    "SlackWebhookNotifier": adapters.Slack,
+    "AppriseNotifier": adapters.Apprise,
+    "PagerdutyNotifier": pagers.PagerDuty,
+    "OpsgenieNotifier": pagers.Opsgenie,
+}
+# After so many, the channel is taken to be down until its next run.
+_MOST_FAILURES_IN_A_ROW = 10
+# A source's later messages wait for one that fails, but only so often: on a quiet channel, nothing else can show
+# whether the channel is down or refuses just that one.
+_FAILURES_BEFORE_OVERTAKING = 6
+
+
+class Sender:
+    def __init__(
+        self, hook: TimelinessHook, monitor: str, name: str, channel: Channel, context: Mapping[str, Any]
+    ) -> None:
+        known = (_ADAPTERS.get(kind.__name__) for kind in type(channel.notifier).__mro__)
+        self._adapter = next(filter(None, known), adapters.Adapter)(channel.notifier)
+        self._batches = in_digests if channel.digest and not self._adapter.is_pager else singly
+        self._hook, self._context = hook, context
+        self._lease = Lease(
+            monitor=monitor,
+            channel=name,
+            token=uuid4().hex,
+            protocol=PROTOCOL,
+            group=self._adapter.groups_by_default if channel.group is None else channel.group,
+            # Whatever opens a pager's event, it has to be closed.
+            kinds=[*channel.kinds, *CLOSING_KINDS] if channel.kinds and self._adapter.is_pager else channel.kinds,
+        )
+
+    def run(self, seconds: float) -> None:
+        stop_at = time.monotonic() + seconds
+        while time.monotonic() < stop_at:
+            leased = self._hook.lease(self._lease)
+            if not leased.alerts or not self._send_all(leased, seconds, stop_at):
+                return
+
+    def _send_all(self, leased: Leased, seconds: float, stop_at: float) -> bool:
+        """Returns whether all were sent."""
+        queue = deque(self._batches(leased.alerts))
+        held_up: set[str] = set()
+        passed_over: Batch = []
+        unanswered = []
+        failures_in_a_row, all_sent = 0, True
+        while queue and failures_in_a_row < _MOST_FAILURES_IN_A_ROW and time.monotonic() < stop_at:
+            batch = _not_held_up(queue.popleft(), held_up, passed_over)
+            if not batch:
+                continue
+            attempt = _Attempt(self, batch, leased, error=f"No answer within {seconds:.0f} seconds")
+            attempt.start()
+            attempt.join(min(seconds / 2, stop_at - time.monotonic()))
+            hangs, error = attempt.is_alive(), attempt.error
+            if error is None:
+                self._settle(batch, None)
+                failures_in_a_row = 0
+                continue
+            unanswered += [attempt] if hangs else []
+            # One failure is most likely the channel's, and is no reason to send many messages for one.
+            if any(alert.failures for alert in batch) and (parts := _smaller(batch, hangs)):
+                queue.extendleft(reversed(parts))
+                continue
+            self._settle(batch, error)
+            failures_in_a_row, all_sent = failures_in_a_row + 1, False
+            held_up.update(
+                subject for alert in batch if alert.failures < _FAILURES_BEFORE_OVERTAKING for subject in alert.subjects
+            )
+
+        passed_over += [alert for batch in queue for alert in batch]
+        self._settle(passed_over, "Not tried", was_tried=False)
+        for attempt in unanswered:
+            attempt.join(stop_at - time.monotonic())
+            if attempt.error is None:
+                self._settle(attempt.batch, None)
+        return all_sent and not passed_over
+
+    def send(self, batch: Batch, leased: Leased) -> str | None:
+        """Returns the error, if there is one."""
+        try:
+            notice = notice_of(batch, leased)
+            self._adapter.send(notice, self._context)
+        except Exception as error:
+            log.exception("Could not send to %s, and will try again: %s", self._lease.channel, batch[0].summary)
+            return _shareable(error)
+        log.info("Sent to %s: %s", self._lease.channel, notice.summary)
+        note_sent(notice)
+        return None
+
+    def _settle(self, batch: Batch, error: str | None, *, was_tried: bool = True) -> None:
+        if message_ids := [message_id for alert in batch for message_id in alert.message_ids]:
+            token, channel = self._lease.token, self._lease.channel
+            self._hook.settle(
+                Settle(token=token, channel=channel, message_ids=message_ids, error=error, was_tried=was_tried)
+            )
+
+
+class _Attempt(Thread):
+    """A daemon thread, because a notifier that hangs must not keep the task from ending."""
+
+    def __init__(self, sender: Sender, batch: Batch, leased: Leased, error: str) -> None:
+        super().__init__(daemon=True)
+        self._sender, self.batch, self._leased = sender, batch, leased
+        self.error: str | None = error
+
+    def run(self) -> None:
+        self.error = self._sender.send(self.batch, self._leased)
+
+
+def _not_held_up(batch: Batch, held_up: set[str], passed_over: Batch) -> Batch:
+    """Those that may go. The others join ``passed_over``, and hold up what follows them."""
+    free = []
+    for alert in batch:
+        if held_up.isdisjoint(alert.subjects):
+            free.append(alert)
+        else:
+            held_up.update(alert.subjects)
+            passed_over.append(alert)
+    return free
+
+
+def _smaller(batch: Batch, hangs: bool) -> list[Batch]:
+    """What to try instead of a message that keeps failing."""
+    if len(batch) == 1:
+        return [[batch[0].model_copy(update={"affected": []})]] if batch[0].affected and not hangs else []
+    # Finding the culprit by halves would take a wait at each step.
+    return singly(batch) if hangs else [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+
+
+def _shareable(error: Exception) -> str:
+    """Every viewer of the UI can read it, and a webhook's URL is its password."""
+    text = without_secrets(f"{type(error).__name__}: {error}").encode(errors="backslashreplace").decode()
+    return re.sub(r"(?:\b\w+://|(?<=url: ))\S+", "<address>", " ".join(text.split()), flags=re.IGNORECASE)[:500]
