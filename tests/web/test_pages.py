@@ -4,6 +4,7 @@ import pytest
 
 from airflow_timeliness import protocol
 from airflow_timeliness.ledger.alerts import outbox
+from airflow_timeliness.ledger.alerts import settle as settling
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import airflow_ledger
 from airflow_timeliness.ledger.transfer.history_import import import_history
@@ -96,7 +97,7 @@ def test_alerts_show_how_each_channel_went(op, local_world):
     for channel, error in [("default", None), ("finance", "Connection refused")]:
         [alert] = outbox.lease(local_world.ledger, protocol.Lease(monitor="monitor", channel=channel, token="t")).alerts
         settle = protocol.Settle(token="t", channel=channel, message_ids=alert.message_ids, error=error)
-        outbox.settle(local_world.ledger, settle)
+        settling.settle(local_world.ledger, settle)
     answer = op.post(f"/acknowledge?id={alert.id}", data={"back": "//elsewhere.example/"})
     assert answer.url.host == "testserver"
     text = text_of(soup_of(answer))
@@ -189,6 +190,8 @@ def test_a_past_view_shows_no_error_of_a_later_attempt_to_send(op, local_world):
     local_world.sweep("5 06:01")
     ledger = local_world.go("5 06:03")
     [alert] = outbox.lease(ledger, protocol.Lease(monitor="monitor", channel="default", token="t")).alerts
-    outbox.settle(ledger, protocol.Settle(token="t", channel="default", message_ids=alert.message_ids, error="Refused"))
+    settling.settle(
+        ledger, protocol.Settle(token="t", channel="default", message_ids=alert.message_ids, error="Refused")
+    )
     message = soup_of(op.get("/alerts?as_of=2026-01-05T06:02:00Z")).select_one(".message")
     assert text_of(message) == "default: waiting"

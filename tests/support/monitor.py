@@ -1,3 +1,5 @@
+"""The monitor's task, in this process and on the clock of `local_world`."""
+
 from datetime import timedelta
 
 import pytest
