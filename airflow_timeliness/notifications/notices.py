@@ -70,7 +70,9 @@ def _single(alert: LeasedAlert, airflow: str) -> Notice:
     zone = ZoneInfo(alert.timezone)
     last_delivery = moment_text(alert.last_delivered_at, zone) if alert.last_delivered_at else "none yet"
     facts = {
-        "Cause": alert.cause if alert.cause and alert.cause not in alert.summary else None,
+        "Cause": alert.cause not in alert.summary and alert.cause.removeprefix("the cause is ")
+        if alert.cause
+        else None,
         "Affected": _some(alert.affected),
         "Rule": alert.rule,
         "Last delivery": alert.rule and last_delivery,

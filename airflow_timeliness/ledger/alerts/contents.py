@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import select
 
 from airflow_timeliness.common import addresses
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.alerts.grouping import Bundle
+from airflow_timeliness.ledger.alerts.heard import incident_of, is_closing
+from airflow_timeliness.ledger.alerts.incident_contents import Incidents
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction
-from airflow_timeliness.protocol import CLOSING_KINDS, AlertKind, Lease, LeasedAlert
+from airflow_timeliness.ledger.views.causes import shown_cause
+from airflow_timeliness.protocol import AlertKind, Lease, LeasedAlert
 from airflow_timeliness.rules.parsing import stored_rule
 
 log = logging.getLogger(__name__)
@@ -28,15 +34,26 @@ _NEAREST_KIND_OF_PROTOCOL_1 = {
 
 
 def contents_of(tx: Transaction, bundles: Sequence[Bundle], request: Lease) -> list[LeasedAlert]:
-    rows = [row for bundle in bundles for row in bundle.told]
+    incidents = Incidents(tx, bundles, request.channel)
+    rows = [incidents.leading_row(bundle) for bundle in bundles]
     paused = airflow_tables.paused_dags(tx.db, {row.dag_id for row in rows if row.dag_id})
     rule = tables.rule.c
     wanted = select(rule.id, rule.body, rule.words).where(rule.id.in_({row.rule_id for row in rows}))
     rules = {found.id: found for found in tx.db.execute(wanted)}
 
     messages = []
-    for bundle in bundles:
-        message = _about_one(bundle.told[0], rules, paused)
+    for bundle, row in zip(bundles, rows, strict=True):
+        message = _bare(row, paused)
+        # Whatever is wrong with the rest must not keep the alert itself from going out.
+        with _unless_damaged(row, "rule"):
+            message = LeasedAlert.model_validate(vars(message) | _facts_of_rule(row, rules[row.rule_id]))
+        with _unless_damaged(row, "cause"):
+            if row.incident_id:
+                cause = shown_cause(row.cause, ZoneInfo(message.timezone), row.raised_at)
+                message.cause, message.cause_url = cause.text, cause.url
+        with _unless_damaged(row, "incident"):
+            message = incidents.widened(message, bundle)
+        message.event_key = incidents.event_key(bundle) or _event_key(row)
         message.message_ids = [row.message_id for row in bundle.rows]
         message.subjects = sorted(bundle.subjects)
         message.failures = max(row.attempts for row in bundle.rows)
@@ -47,14 +64,22 @@ def contents_of(tx: Transaction, bundles: Sequence[Bundle], request: Lease) -> l
     return messages
 
 
-def _about_one(alert: AnyRow, rules: dict[int, AnyRow], paused_dags: set[str]) -> LeasedAlert:
-    is_open = alert.kind not in CLOSING_KINDS
-    message = LeasedAlert(
+@contextmanager
+def _unless_damaged(alert: AnyRow, part: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception("Alert %d goes out without its %s, which cannot be read", alert.id, part)
+
+
+def _bare(alert: AnyRow, paused_dags: set[str]) -> LeasedAlert:
+    is_open = not is_closing(alert)
+    return LeasedAlert(
         id=alert.id,
         source=alert.source_name,
-        kind=alert.kind,
+        kind=AlertKind.RESOLVED if alert.for_left_incident else alert.kind,
         is_open=is_open,
-        event_key=_event_key(alert),
+        incident_id=incident_of(alert),
         deadline=alert.deadline,
         raised_at=alert.raised_at,
         summary=alert.summary if is_open else f"Resolved: {alert.summary}",
@@ -64,11 +89,6 @@ def _about_one(alert: AnyRow, rules: dict[int, AnyRow], paused_dags: set[str]) -
         dag_is_paused=alert.dag_id in paused_dags,
         url=addresses.source_url(alert.source_name),
     )
-    try:
-        return LeasedAlert.model_validate(vars(message) | _facts_of_rule(alert, rules[alert.rule_id]))
-    except Exception:
-        log.exception("Alert %d goes out without the facts of its rule, which cannot be read", alert.id)
-        return message
 
 
 def _facts_of_rule(alert: AnyRow, stored: AnyRow) -> dict[str, object]:
@@ -84,7 +104,9 @@ def _facts_of_rule(alert: AnyRow, stored: AnyRow) -> dict[str, object]:
 
 
 def _event_key(alert: AnyRow) -> str:
-    return f"outage-{alert.outage_id}" if alert.outage_id else f"alert-{alert.closes_id or alert.id}"
+    """A source has one warning or outage at a time, and the one turns into the other."""
+    subject = f"source {alert.source_name}" if alert.deadline else f"alert {alert.closes_id or alert.id}"
+    return "timeliness-" + hashlib.sha256(f"{addresses.airflow_url()} {subject}".encode()).hexdigest()[:32]
 
 
 def _rerouting(bundle: Bundle, channel: str) -> str:

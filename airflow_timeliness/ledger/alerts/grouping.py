@@ -4,44 +4,77 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from airflow_timeliness.ledger.alerts.heard import Heard, gravity, heard_by, incident_of, is_closing
 from airflow_timeliness.ledger.alerts.messages import Omission
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction
-from airflow_timeliness.protocol import Lease
+from airflow_timeliness.protocol import AlertKind, Lease
 
 
 @dataclass
 class Bundle:
-    """Rows of the outbox that go out as one message."""
+    """Rows of the outbox that go out as one message. The first is the reason to send it, and it covers the others."""
 
-    told: list[AnyRow]
-    """What the message says, oldest first."""
-    covered: list[AnyRow] = field(default_factory=list)
-    """What needs no words of its own once this message is sent."""
+    rows: list[AnyRow]
+    incident_id: int | None = None
+    """Only if it speaks for the whole incident."""
+    heard: Heard = field(default_factory=Heard)
 
-    @property
-    def rows(self) -> list[AnyRow]:
-        return self.told + self.covered
-
-    @property
+    @cached_property
     def subjects(self) -> set[str]:
-        return {subject for row in self.rows for subject in subjects_of(row)}
+        return {subject for row in self.rows for subject in subjects_of(row, self.incident_id is not None)}
 
 
-def subjects_of(row: AnyRow) -> list[str]:
+def subjects_of(row: AnyRow, is_grouped: bool) -> list[str]:
     """Messages that share a subject keep their order."""
-    return [f"source {row.source_name}"]
+    incident_id = incident_of(row) if is_grouped else None
+    return [f"source {row.source_name}", *([f"incident {incident_id}"] if incident_id else [])]
 
 
 def bundled(tx: Transaction, rows: Sequence[AnyRow], request: Lease) -> tuple[list[Bundle], dict[int, Omission]]:
     """The messages to send, oldest first, and by id the rows that need none."""
-    by_alert: dict[int, Bundle] = {}
+    incidents = heard_by(tx, request.channel, set(filter(None, map(incident_of, rows))) if request.group else ())
+    bundles = []
     omitted = {}
+    latest: dict[object, Bundle] = {}
     for row in rows:
-        if request.kinds is not None and row.kind not in request.kinds:
-            omitted[row.message_id] = Omission.UNWANTED
-        elif row.id in by_alert:
-            by_alert[row.id].covered.append(row)
+        incident_id = incident_of(row) if request.group else None
+        heard = incidents[incident_id] if incident_id else Heard()
+        key = incident_id or ("alert", row.id)
+        waiting = latest.get(key)
+        is_wanted = request.kinds is None or not set(request.kinds).isdisjoint(_kinds(row, heard, request.group))
+        is_news = _is_news(row, heard, waiting) if incident_id else not (waiting or row.for_left_incident)
+        if is_wanted or is_closing(row):
+            heard.take_in(row)
+
+        if is_wanted and is_news:
+            latest[key] = Bundle([row], incident_id, heard)
+            bundles.append(latest[key])
+        elif waiting and (is_wanted or is_closing(row)):
+            # Settled with that message and not before it, or a failure would leave the channel's view out of order.
+            waiting.rows.append(row)
         else:
-            by_alert[row.id] = Bundle([row])
-    return list(by_alert.values()), omitted
+            omitted[row.message_id] = Omission.GROUPED if is_wanted or row.for_left_incident else Omission.UNWANTED
+    return bundles, omitted
+
+
+def _kinds(row: AnyRow, heard: Heard, is_grouped: bool) -> list[str]:
+    """What the row amounts to for this channel."""
+    if row.for_left_incident:
+        return [AlertKind.RESOLVED]
+    opens = is_grouped and row.left_incident_id and row.kind == AlertKind.STILL_MISSING and not heard.gravity
+    return [row.kind, AlertKind.MISSED] if opens else [row.kind]
+
+
+def _is_news(row: AnyRow, heard: Heard, waiting: Bundle | None) -> bool:
+    source = row.source_name
+    if is_closing(row):
+        if heard.is_out(source):
+            return heard.is_only_one_out(source)
+        # A delivery that came before any sweep saw its outage: this is all that the channel hears of it.
+        return not (heard.gravity or waiting or row.for_left_incident)
+    if gravity(row) > heard.gravity:
+        return True
+    is_reminder = row.kind == AlertKind.STILL_MISSING and heard.is_out(source)
+    return is_reminder and not waiting and not heard.has_been_reminded(source)

@@ -60,8 +60,8 @@ def _due(tx: Transaction, served: Sequence[str], request: Lease, now: datetime) 
     with_another_monitor: set[str] = set()
     for row in tx.db.execute(wanted).all():
         is_leased = row.leased_until and row.leased_until >= now and row.lease_token != request.token
-        if is_leased or not with_another_monitor.isdisjoint(subjects_of(row)):
-            with_another_monitor.update(subjects_of(row))
+        if is_leased or not with_another_monitor.isdisjoint(subjects_of(row, request.group)):
+            with_another_monitor.update(subjects_of(row, request.group))
         else:
             free.append(row)
     # The pause after a failure is the channel's, not each message's: once it is tried again, everything goes.
