@@ -73,6 +73,7 @@ def judge(
     state = None
     for arrival in arrivals:
         state, judgement = (state or SourceState.blank(rule, since=arrival.at)).deliver(arrival, skips)
+        state = state.without_events()
         yield arrival, judgement, state
 
 

@@ -220,6 +220,9 @@ class CalendarSchedule(Schedule[CalendarMemory]):
         waits_from = min(window_opens(previous.expected_at, slot, self.calendar.zone), slot - DAY / 4)
         return moment >= slot or (moment > previous.deadline and moment >= waits_from)
 
+    def share_met(self, pending: Due, following: Due, delivered_at: datetime) -> float:
+        return float(following.expected_at > pending.expected_at)
+
     def skip_around(self, pending: Due, now: datetime, memory: CalendarMemory) -> Skip:
         skip = super().skip_around(pending, now, memory)
         # The slot before may be much nearer than the one after.

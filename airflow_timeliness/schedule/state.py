@@ -1,4 +1,4 @@
-"""How one source stands, and how deliveries, skips and rule changes move it. The ledger and ``replay`` share this."""
+"""How one source stands, and all that can happen to it. The ledger, imports and ``replay`` share this."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Self
 
-from airflow_timeliness.rules.models import Learned, Rule
+from airflow_timeliness.rules.models import Rule
+from airflow_timeliness.schedule.events import Event, Missed, OutageEnded, Reminder
 from airflow_timeliness.schedule.modes import schedule_of
-from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Status
+from airflow_timeliness.schedule.outage import Ending, Outage
+from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Status, has_passed
 
 History = Callable[[Rule, int], Sequence[Arrival]]
 """Gives so many of the source's latest deliveries that the rule does not ignore, oldest first."""
@@ -24,20 +26,27 @@ class Judgement:
     against: Due | None
     next_due: Due | None
     reason: str
+    deadlines_met: float = 0
 
 
 @dataclass(frozen=True)
 class SourceState:
+    """Each method returns the next state, with what there is to tell added to its ``events``."""
+
     rule: Rule
     schedule: Schedule[Any]
     since: datetime
     """When the source was first seen, or last enabled."""
     memory: Any
     due: Due | None = None
+    """The pending deadline. During an outage, that is its first."""
     status: Status = Status.IN_TIME
     """That of the last judged delivery."""
     last_delivered_at: datetime | None = None
     advice: str = ""
+    """A change to the rule under which the last delivery would have met the pending deadline."""
+    outage: Outage | None = None
+    events: tuple[Event, ...] = ()
 
     @classmethod
     def blank(cls, rule: Rule, since: datetime) -> Self:
@@ -45,8 +54,13 @@ class SourceState:
         schedule = schedule_of(rule)
         return cls(rule, schedule, since, schedule.load(None))
 
+    def without_events(self) -> Self:
+        return replace(self, events=()) if self.events else self
+
+    # Questions
+
     def is_overdue(self, now: datetime) -> bool:
-        return self.due is not None and now > self.due.deadline
+        return self.due is not None and has_passed(self.due.deadline, now)
 
     def is_awaited(self, moment: datetime, skips: Sequence[Skip], due_within: timedelta | None = None) -> bool:
         """Whether work meant for the moment still lacks a delivery."""
@@ -59,7 +73,83 @@ class SourceState:
         skips_ended = [skip.lasts_until for skip in skips if skip.lies_between(self.last_delivered_at, moment)]
         return self.schedule.is_current(self.due, max([self.last_delivered_at, *skips_ended]), moment)
 
-    def deliver(self, arrival: Arrival, skips: Sequence[Skip] = ()) -> tuple[Self, Judgement]:
+    def upcoming(self, skips: Sequence[Skip] = ()) -> Iterator[Due]:
+        """The pending deadline and those that follow it, without end."""
+        due = self.due
+        while due:
+            yield due
+            due = self._clear_of(self._advance(due, due.expected_at), skips)
+
+    def plain_skip(self, now: datetime) -> Skip | None:
+        """The span that skips the pending deadline, and of an overdue source every one that has passed."""
+        if self.due is None:
+            return None
+        if self.is_overdue(now):
+            return Skip(self.due.expected_at, now)
+        return self.schedule.skip_around(self.due, now, self.memory)
+
+    def outage_until(self, moment: datetime, skips: Sequence[Skip]) -> Outage | None:
+        """The open outage with all its deadlines, whether or not anything has noticed it yet."""
+        outage = self.noticing(moment).outage
+        return outage and outage.counted_until(moment, self._advance, skips)
+
+    # The passing of time
+
+    def noticing(self, now: datetime) -> Self:
+        """Open the outage of an overdue source. Telling of it is left to ``at``."""
+        if self.outage is None and self.due and self.is_overdue(now):
+            return replace(self, outage=Outage.since(self.due))
+        return self
+
+    def at(self, now: datetime, skips: Sequence[Skip]) -> Self:
+        """A sweep has found all deliveries until now. What is still missing is told."""
+        state = self.noticing(now)
+        outage = state.outage
+        if outage is None or not state.is_overdue(now):
+            return state
+        if outage.count_at <= now:
+            outage = outage.counted_until(now, self._advance, skips)
+        # A skip holds back reminders, but not the first alert: the deadline that was missed lay outside it.
+        if outage.alerted_at is None:
+            outage = replace(outage, alerted_at=now, remind_at=_next_reminder(self.rule, outage, now))
+            state = state._telling(Missed(outage, now))
+        elif outage.remind_at and _outside_skips(max(outage.remind_at, now), skips) == now:
+            outage = replace(outage, remind_at=_next_reminder(self.rule, outage, now))
+            state = state._telling(Reminder(outage, now))
+        return replace(state, outage=outage)
+
+    def wakes_at(self, now: datetime, skips: Sequence[Skip]) -> datetime | None:
+        """The earliest moment for which ``at`` may change anything."""
+        outage = self.outage
+        if outage is None or outage.alerted_at is None:
+            return self.due.deadline + timedelta.resolution if self.due else None
+        reminders = [_outside_skips(max(outage.remind_at, now), skips)] if outage.remind_at else []
+        return min([outage.count_at, *reminders])
+
+    def acknowledged(self, now: datetime) -> Self:
+        """Someone is on it, so the outage needs no more reminders."""
+        if self.outage is None or self.outage.acknowledged_at:
+            return self
+        return replace(self, outage=replace(self.outage, acknowledged_at=now, remind_at=None))
+
+    def with_clock_set_back(self, now: datetime, skips: Sequence[Skip]) -> Self:
+        """Take back what the passing of time did on a clock that was ahead."""
+        outage = self.outage
+        if outage is None or not self.is_overdue(now):
+            return self.ending_outage(Ending.WITHDRAWN, now, skips)
+        outage = outage.counted_until(now, self._advance, skips)
+        if outage.alerted_at:
+            outage = replace(
+                outage, alerted_at=min(outage.alerted_at, now), remind_at=_next_reminder(self.rule, outage, now)
+            )
+        return replace(self, outage=outage)
+
+    # Deliveries
+
+    def deliver(
+        self, arrival: Arrival, skips: Sequence[Skip] = (), now: datetime | None = None
+    ) -> tuple[Self, Judgement]:
+        """``now`` is when it became known, if that was later than it came."""
         at, last = arrival.at, self.last_delivered_at
         if arrival.run and arrival.is_from(self.rule.ignore_runs):
             reason = f"The rule ignores {arrival.run.run_type} runs."
@@ -73,72 +163,117 @@ class SourceState:
         status = Status.DELAYED if self.is_overdue(at) else Status.IN_TIME
         after_break = last is not None and (last < self.since <= at or any(s.lies_between(last, at) for s in skips))
         step = self.schedule.deliver(self.due, self.memory, arrival, after_break=after_break)
-        state = replace(self, due=step.due, memory=step.memory, status=status, last_delivered_at=at, advice=step.advice)
-        # An asset event can be older than the watch, but nothing was due before the watch began.
-        state = state._not_due_before(self.since).skipping(skips)
-        return state, Judgement(at, status, self.due, state.due, step.reason)
+        state, open_due = self, self.due
+        if status is Status.DELAYED and (outage := self.outage_until(at, skips)):
+            state = replace(self, outage=outage).ending_outage(Ending.DELIVERED, at, skips)
+            open_due = outage.uncounted
+        met = self.schedule.share_met(open_due, step.due, at) if open_due else 0
+        state = replace(
+            state, due=step.due, memory=step.memory, status=status, last_delivered_at=at, advice=step.advice
+        )
+        # An asset event can be older than the source, but nothing was due before watching began.
+        state = state._not_due_before(self.since)._past(skips)._outage_revised(Ending.WITHDRAWN, now or at, skips)
+        return state, Judgement(at, status, self.due, state.due, step.reason, met)
 
-    def skipping(self, skips: Sequence[Skip]) -> Self:
+    # Skips
+
+    def skipping(self, skips: Sequence[Skip], now: datetime) -> Self:
         """Move the pending deadline past every skip that covers it."""
-        due = self.due
-        while due and (skip := next((skip for skip in skips if skip.covers(due)), None)):
-            due = self.schedule.advance(due, max(skip.lasts_until, due.expected_at), self.memory)
-        if due == self.due:
-            return self
-        # A calendar's advice is about one deadline.
-        return replace(self, due=due, advice=self.advice if isinstance(self.rule, Learned) else "")
-
-    def plain_skip(self, now: datetime) -> Skip | None:
-        """The span that skips the pending deadline, and of an overdue source every one that has passed."""
-        if self.due is None:
-            return None
-        expected_at = self.due.expected_at
-        if self.is_overdue(now):
-            return Skip(expected_at, now)
-        return self.schedule.skip_around(self.due, now, self.memory)
+        return self.noticing(now)._past(skips)._outage_revised(Ending.SKIPPED, now, skips)
 
     def restoring(self, history: History, skips: Sequence[Skip], now: datetime) -> Self:
         """After a skip is cancelled: bring back its deadlines that are still ahead and that no delivery has met."""
         if self.due is None or self.is_overdue(now):
             return self
-        due = self.succeeded_by(self._reworked(self.rule, self.since, history, skips), skips, now).due
+        due = self._reworked(self.rule, self.since, history, skips)._not_due_before(now)._past(skips).due
         return replace(self, due=due) if due and due.deadline < self.due.deadline else self
 
+    # Other rules and other histories
+
     def under(self, rule: Rule, history: History, skips: Sequence[Skip], now: datetime) -> Self:
-        """Change the rule. That opens no outage, and closes one only if the new rule would not have had it."""
+        """Change the rule. That opens no outage, and ends one only if the new rule would not have had it."""
         if rule.schedule_keys() == self.rule.schedule_keys():
-            return replace(self, rule=rule)
-        if not rule.enabled:
-            return replace(self.blank(rule, self.since), status=self.status, last_delivered_at=self.last_delivered_at)
-        goes_on = self.rule.enabled and (self.last_delivered_at is not None or self.is_overdue(now))
-        state = self._reworked(rule, self.since if goes_on else now, history, skips)
-        return self.succeeded_by(state, skips, now)
+            state = replace(self, rule=rule)
+        elif rule.enabled:
+            goes_on = self.rule.enabled and (self.last_delivered_at is not None or self.is_overdue(now))
+            successor = self._reworked(rule, self.since if goes_on else now, history, skips)
+            state = self._succeeded_by(successor, skips, now)
+        else:
+            ended = self.ending_outage(Ending.DISABLED, now, skips)
+            state = replace(
+                self.blank(rule, self.since),
+                status=self.status,
+                last_delivered_at=self.last_delivered_at,
+                events=ended.events,
+            )
+        outage = state.outage
+        if outage and outage.alerted_at and rule.remind_every != self.rule.remind_every:
+            return replace(state, outage=replace(outage, remind_at=_next_reminder(rule, outage, now)))
+        return state
 
     def afresh(self, history: History, skips: Sequence[Skip], now: datetime) -> Self:
         """Work everything out from the history, as for a new source. That opens no outage."""
-        if not self.rule.enabled:
+        return self.learning_from(self.replayed(history, skips), skips, now) if self.rule.enabled else self
+
+    def replayed(self, history: History, skips: Sequence[Skip]) -> Self:
+        """The state that the latest deliveries lead to, with no outage and nothing to tell."""
+        return self._replayed(self.rule, self.since, history, skips)
+
+    def learning_from(self, replayed: Self, skips: Sequence[Skip], now: datetime) -> Self:
+        """Take over the state that a fuller history leads to. An outage that it disproves is withdrawn; none opens."""
+        if not (self.due and self.is_overdue(now)):
+            return self.corrected_to(replayed._not_due_before(now)._past(skips), skips, now)
+        if replayed.due and replayed.due.deadline < self.due.deadline:
+            replayed = replace(replayed, due=self.due)
+        return self.corrected_to(replayed, skips, now)
+
+    def corrected_to(self, right: Self, skips: Sequence[Skip], now: datetime) -> Self:
+        """Take over another state as it is, even if it is overdue."""
+        state = replace(right, outage=self.outage, events=self.events)
+        return state._outage_revised(Ending.WITHDRAWN, now, skips)
+
+    def restarted(self, since: datetime) -> Self:
+        """Watching begins, or begins again. A deadline that an earlier delivery has met stays met."""
+        first = self.schedule.start(since, self.memory)
+        if self.due and first and self.due.deadline >= first.deadline:
+            return replace(self, since=since)
+        return replace(self, since=since, due=first, advice="")
+
+    def ending_outage(self, ending: Ending, at: datetime, skips: Sequence[Skip]) -> Self:
+        """The caller sees to it that the source is no longer overdue."""
+        outage = self.noticing(at).outage
+        if outage is None:
             return self
-        return self.succeeded_by(self._replayed(self.rule, self.since, history, skips), skips, now)
+        if not has_passed(outage.due.deadline, at):
+            ending = Ending.WITHDRAWN
+        if ending is not Ending.WITHDRAWN:
+            outage = outage.counted_until(at, self._advance, skips)
+        return replace(self, outage=None)._telling(OutageEnded(outage, at, ending))
 
-    def upcoming(self, skips: Sequence[Skip] = ()) -> Iterator[Due]:
-        """The pending deadline and those that follow it, without end."""
-        state = self
-        while state.due:
-            yield state.due
-            following = state.schedule.advance(state.due, state.due.expected_at, state.memory)
-            state = replace(state, due=following).skipping(skips)
+    def _outage_revised(self, ending: Ending, now: datetime, skips: Sequence[Skip]) -> Self:
+        """The pending deadline may have moved away from under the outage."""
+        outage, due = self.outage, self.due
+        if outage is None or (due and due.deadline == outage.due.deadline):
+            return self
+        if due is None or not self.is_overdue(now):
+            return self.ending_outage(ending, now, skips)
+        # Still overdue: only the outage's beginning is split off, so that nobody is told "resolved" and then "missed".
+        beginning = replace(outage, id=None, alerted_at=None, remind_at=None, acknowledged_at=None)
+        ends_at = now if ending is Ending.WITHDRAWN else due.deadline
+        state = replace(self, outage=beginning).ending_outage(ending, ends_at, skips)
+        return replace(state, outage=outage.restarting_at(due))
 
-    def succeeded_by(self, state: Self, skips: Sequence[Skip], now: datetime) -> Self:
-        """Let another watch take over. An outage stays open if it still is one, and none opens."""
-        if self.is_overdue(now) and state.is_overdue(now):
-            return replace(state, due=self.due)
-        return state._not_due_before(now).skipping(skips)
+    def _succeeded_by(self, successor: Self, skips: Sequence[Skip], now: datetime) -> Self:
+        ahead = successor._not_due_before(now)._past(skips)
+        if successor.is_overdue(now) and self.is_overdue(now) and (outage := self.outage_until(now, skips)):
+            return replace(successor, due=self.due, outage=replace(outage, uncounted=ahead.due), events=self.events)
+        return replace(ahead, outage=None, events=self.ending_outage(Ending.RULE_CHANGED, now, skips).events)
 
     def _reworked(self, rule: Rule, since: datetime, history: History, skips: Sequence[Skip]) -> Self:
-        """The watch as it would be had the rule been in force."""
+        """The state as it would be had the rule been in force."""
         schedule = schedule_of(rule)
         if rule.ignore_runs == self.rule.ignore_runs and (due := schedule.due_from(self.memory, self.schedule)):
-            return replace(self, rule=rule, schedule=schedule, due=due)._not_due_before(since).skipping(skips)
+            return replace(self, rule=rule, schedule=schedule, due=due)._not_due_before(since)._past(skips)
         return self._replayed(rule, since, history, skips)
 
     def _replayed(self, rule: Rule, since: datetime, history: History, skips: Sequence[Skip]) -> Self:
@@ -147,21 +282,40 @@ class SourceState:
         has_started = False
         for arrival in arrivals:
             if not has_started and arrival.at > since:
-                state = state._started(since, skips)
+                state = state.restarted(since)._past(skips)
             has_started = arrival.at >= since
-            state, _ = state.deliver(arrival, skips)
-        state = state if has_started else state._started(since, skips)
+            state = state.deliver(arrival, skips)[0].without_events()
+        state = state if has_started else state.restarted(since)._past(skips)
         last_delivered_at = state.last_delivered_at or self.last_delivered_at
         return replace(state, since=since, status=self.status, last_delivered_at=last_delivered_at)
-
-    def _started(self, since: datetime, skips: Sequence[Skip]) -> Self:
-        """Watching begins, or begins again. A deadline that an earlier delivery has met stays met."""
-        first = self.schedule.start(since, self.memory)
-        if self.due and first and self.due.deadline >= first.deadline:
-            return replace(self, since=since)
-        return replace(self, since=since, due=first, advice="").skipping(skips)
 
     def _not_due_before(self, moment: datetime) -> Self:
         if self.due is None or not self.is_overdue(moment):
             return self
-        return replace(self, due=self.schedule.advance(self.due, moment, self.memory))
+        return replace(self, due=self._advance(self.due, moment))
+
+    def _past(self, skips: Sequence[Skip]) -> Self:
+        due = self.due and self._clear_of(self.due, skips)
+        return self if due == self.due else replace(self, due=due, advice="")
+
+    def _clear_of(self, due: Due, skips: Sequence[Skip]) -> Due:
+        while skip := next((skip for skip in skips if skip.covers(due)), None):
+            due = self._advance(due, max(skip.lasts_until, due.expected_at))
+        return due
+
+    def _advance(self, due: Due, moment: datetime) -> Due:
+        return self.schedule.advance(due, moment, self.memory)
+
+    def _telling(self, event: Event) -> Self:
+        return replace(self, events=(*self.events, event))
+
+
+def _next_reminder(rule: Rule, outage: Outage, now: datetime) -> datetime | None:
+    return rule.remind_every.added_to(now, rule.zone) if rule.remind_every and not outage.acknowledged_at else None
+
+
+def _outside_skips(moment: datetime, skips: Sequence[Skip]) -> datetime:
+    """The moment itself, or the first after it that lies in no skip."""
+    while skip := next((skip for skip in skips if skip.lies_between(moment, moment)), None):
+        moment = skip.lasts_until + timedelta.resolution
+    return moment

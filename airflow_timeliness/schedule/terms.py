@@ -7,9 +7,21 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+if TYPE_CHECKING:
+    from sqlalchemy import ColumnElement
 
 Memory = TypeVar("Memory")
+
+
+@overload
+def has_passed(deadline: datetime, moment: datetime) -> bool: ...
+@overload
+def has_passed(deadline: ColumnElement[Any], moment: datetime) -> ColumnElement[bool]: ...
+def has_passed(deadline: Any, moment: datetime) -> Any:
+    """What "overdue" means, for a value or a column: the very instant of a deadline is still in time."""
+    return deadline < moment
 
 
 class Status(StrEnum):
@@ -119,6 +131,14 @@ class Schedule(ABC, Generic[Memory]):
         following = self.advance(pending, expected_at, memory)
         room = min((following.expected_at - expected_at) / 2, timedelta(hours=12))
         return Skip(max(expected_at - room, min(now, expected_at)), expected_at + room)
+
+    def share_met(self, pending: Due, following: Due, delivered_at: datetime) -> float:
+        """How much of a deadline a delivery has met, from 0 to 1, by moving the pending one to the following one.
+
+        Where each delivery sets the next deadline, ten in quick succession meet no more than the last alone would.
+        """
+        moved, ahead = following.expected_at - pending.expected_at, following.expected_at - delivered_at
+        return min(moved / max(ahead, timedelta.resolution), 1) if moved > timedelta(0) else 0
 
     def due_from(self, memory: Memory, earlier: Schedule[Any]) -> Due | None:
         """What is due, if the memory that an earlier schedule kept holds for this one. If not, history is replayed."""

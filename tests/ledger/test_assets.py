@@ -55,7 +55,7 @@ def test_mending_the_assets_name_ends_an_outage_that_was_none(world):
     world.asset_event("5 05:00")
     world.sweep("5 06:01")
     world.watch(DAILY | {"asset": "rates"}, "5 08:00")
-    assert (world.standing().overdue, [alert.closed_at for alert in world.alerts()]) == (False, [at("5 08:00")])
+    assert (world.standing().overdue, world.kinds()) == (False, ["missed", "resolved"])
 
 
 def test_a_learned_source_whose_asset_does_not_exist_is_reported_once(world):

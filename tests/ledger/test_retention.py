@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from airflow_timeliness.ledger.db.retention import prune
 from airflow_timeliness.ledger.errors import LedgerError
 from tests.support.world import DAILY, at
 
@@ -11,6 +12,7 @@ def test_three_years_are_kept(world):
     for moment in ("5 07:00", "6 05:00", "2027-01-01T05:00"):
         world.deliver(moment)
     world.sweep(at("5 12:00") + timedelta(days=1096), channels=[])
+    prune(world.ledger, world.now)
     assert [row.delivered_at for row in world.history()] == [at("6 05:00"), at("2027-01-01T05:00")]
     assert [alert.deadline for alert in world.alerts()] == [at("7 06:00"), at("2027-01-02T06:00")]
     assert world.standing(as_of="5 13:00").last_delivered_at == at("5 07:00")
@@ -23,4 +25,5 @@ def test_the_latest_delivery_and_the_open_outage_are_kept_for_ever(world):
     world.deliver("5 05:00")
     world.sweep("6 06:01")
     world.sweep("2040-01-01", channels=[])
+    prune(world.ledger, world.now)
     assert (len(world.history()), world.kinds(), world.standing().deadline) == (1, ["missed"], at("6 06:00"))

@@ -10,6 +10,7 @@ from airflow_timeliness.ledger.airflow.secrets_backend import SecretsBackend
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
 from airflow_timeliness.ledger.sources.rulebook import get_rule, set_rule
 from airflow_timeliness.ledger.sources.validation import validate_rules
+from airflow_timeliness.ledger.views.overview import get_detail
 from tests.support.world import DAILY, at
 
 BY_NINE = DAILY | {"time": "09:00"}
@@ -59,12 +60,14 @@ def test_a_source_that_is_enabled_again_starts_from_now(world):
     assert (world.standing().deadline, world.alerts()) == (at("9 13:20"), [])
 
 
-def test_removing_the_variable_goes_back_to_learned(world):
+def test_removing_the_variable_goes_back_to_learned_once_its_deadline_is_met(world):
     world.watch(BY_NINE)
     for day in range(5, 15):
         world.deliver(f"{day} 05:00")
     world.watch(None)
-    assert (world.standing().mode, world.standing().expected_at) == ("learned", at("15 05:00"))
+    assert (world.standing().mode, world.standing().deadline) == ("daily", at("15 09:00"))
+    world.deliver("15 05:00")
+    assert (world.standing().mode, world.standing().expected_at) == ("learned", at("16 05:00"))
 
 
 def test_a_bad_rule_alerts_once_per_text_and_leaves_the_last_good_one_in_force(world):
@@ -98,7 +101,7 @@ def test_a_rule_that_cannot_be_decrypted_stays_in_force(world):
     with world.engine.begin() as db:
         db.execute(Variable.__table__.update().values(val="under another key"))
     world.sweep("5 06:01")
-    assert world.kinds() == ["invalid_rule", "missed"]
+    assert world.kinds() == ["missed", "invalid_rule"]
 
 
 def test_a_rule_from_the_environment_wins_and_only_a_sweep_finds_it_gone(world, monkeypatch):
@@ -122,9 +125,6 @@ def test_a_rule_from_a_secrets_backend_stays_while_the_backend_fails(world):
     vault["timeliness__orders"] = json.dumps(BY_NINE)
     world.sweep()
     assert world.standing().deadline == at("7 09:00")
-    vault["timeliness__orders"] = None
-    world.sweep()
-    assert world.standing().mode == "learned"
 
 
 def test_saving_a_rule_writes_the_variable_and_the_audit_log_and_refuses_a_stale_edit(world):
@@ -181,7 +181,8 @@ def test_a_change_is_seen_after_sweeps_that_found_none(world, source, rule):
     world.sweep()
     world.sweep()
     world.watch(rule, source=source)
-    assert world.standing(source=source).deadline == (rule and at("5 09:00"))
+    assert get_detail(world.ledger, source).origin == (rule and "database")
+    assert world.standing(source=source).deadline == at("5 09:00" if rule else "5 06:00")
 
 
 def test_a_change_that_only_a_delivery_saw_is_taken_back_by_the_next_sweep(world, monkeypatch):

@@ -26,7 +26,10 @@ def test_a_plain_skip_ends_an_outage(world, rule, due):
     world.sweep("5 06:01")
     skip(world, "7 09:00")
     assert (world.standing().overdue, world.standing().deadline) == (False, at(due))
-    assert [(alert.kind, alert.closed_at) for alert in world.alerts()] == [("missed", at("7 09:00"))]
+    assert [(alert.kind, alert.closed_at) for alert in world.alerts()] == [
+        ("missed", at("7 09:00")),
+        ("resolved", at("7 09:00")),
+    ]
 
 
 def test_a_span_months_ahead_waits_for_its_time(world):
@@ -101,7 +104,7 @@ def test_a_span_that_is_in_force_at_once_ends_an_outage(world):
     world.watch(DAILY)
     world.sweep("5 06:01")
     skip(world, "6 01:00", start="6 00:00", end="9 23:00")
-    assert (world.deliver("10 05:00").status, world.kinds()) == ("In Time", ["missed"])
+    assert (world.deliver("10 05:00").status, world.kinds()) == ("In Time", ["missed", "resolved"])
 
 
 def test_dates_without_a_zone_are_in_that_of_the_rule(local_world, timeliness):

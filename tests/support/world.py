@@ -35,7 +35,7 @@ def at(text):
 
 def empty(engine):
     with engine.begin() as db:
-        for table in (tables.source, tables.monitor):
+        for table in (tables.alert, tables.source, tables.rule, tables.monitor, tables.clock):
             db.execute(table.delete())
         for table in (tables.reading, tables.unread, tables.policies, tables.discovery):
             db.execute(table.delete())

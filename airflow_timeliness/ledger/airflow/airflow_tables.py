@@ -47,6 +47,12 @@ def variable_row(db: Connection, key: str, *, lock: bool = False) -> AnyRow | No
     return db.execute(_VARIABLE.with_for_update() if lock else _VARIABLE, {"key": key}).first()
 
 
+def variable_rows(db: Connection, keys: Sequence[str]) -> Iterator[AnyRow]:
+    query = select(_variable.c.key, _variable.c.val, _variable.c.is_encrypted)
+    for batch in batches(keys):
+        yield from db.execute(query.where(_variable.c.key.in_(batch)))
+
+
 def decrypted(row: AnyRow) -> str | None:
     """None if this process does not have the Fernet key."""
     if not row.is_encrypted or not row.val:

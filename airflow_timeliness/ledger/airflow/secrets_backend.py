@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -32,6 +32,15 @@ class SecretsBackend:
     def configured(cls) -> Self | None:
         backend = get_custom_secret_backend()
         return cls(backend.get_variable) if backend else None
+
+    def answers(self, keys: Iterable[str]) -> dict[str, str | NoAnswer | None]:
+        found: dict[str, str | NoAnswer | None] = {}
+        for key in keys:
+            try:
+                found[key] = self.read(key)
+            except NoAnswer as no_answer:
+                found[key] = no_answer
+        return found
 
     def read(self, key: str) -> str | None:
         if time.monotonic() < self._resting_until:

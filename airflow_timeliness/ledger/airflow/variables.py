@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
+from typing import cast
 
+from airflow.configuration import conf
+from airflow.models.crypto import get_fernet
 from sqlalchemy import func, select
 
 from airflow_timeliness.common.names import VARIABLE_PREFIX, variable_key
 from airflow_timeliness.ledger.airflow import airflow_tables
-from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
+from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer, SecretsBackend
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import Ledger, Transaction
+from airflow_timeliness.ledger.db.transactions import Transaction
 
 _ENVIRONMENT_PREFIX = f"AIRFLOW_VAR_{VARIABLE_PREFIX.upper()}"
 
@@ -42,28 +46,62 @@ def _plain(origin: Origin, text: str) -> RuleVariable:
     return RuleVariable(origin, digest(origin + text), text)
 
 
-def in_backend(ledger: Ledger, source: str) -> RuleVariable | None:
+def fingerprint_in(backend: SecretsBackend, source: str) -> str | None:
     """Raises ``NoAnswer`` if the backend fails."""
-    text = ledger.secrets_backend.read(variable_key(source)) if ledger.secrets_backend else None
-    return None if text is None else _plain(Origin.BACKEND, text)
+    text = backend.read(variable_key(source))
+    return None if text is None else _plain(Origin.BACKEND, text).fingerprint
 
 
-def find(tx: Transaction, source: str, last_origin: str | None) -> RuleVariable | None:
-    """Raises ``NoAnswer`` if the rule was last found in a backend that now fails."""
-    try:
-        if found := in_backend(tx.ledger, source):
-            return found
-    except NoAnswer:
-        if last_origin == Origin.BACKEND:
-            raise
+def in_backend(tx: Transaction, source: str) -> RuleVariable | None:
+    """Raises ``NoAnswer`` if the backend fails."""
+    tx.ask_backend([variable_key(source)])
+    answer = tx.backend_answers.get(variable_key(source))
+    if isinstance(answer, NoAnswer):
+        raise answer
+    return None if answer is None else _plain(Origin.BACKEND, answer)
+
+
+def listed(tx: Transaction, source: str) -> RuleVariable | None:
+    """In the environment or the database, which unlike a backend can be listed."""
     if (text := os.environ.get(_ENVIRONMENT_PREFIX + source.upper())) is not None:
         return _plain(Origin.ENVIRONMENT, text)
     row = airflow_tables.variable_row(tx.db, variable_key(source))
     if row is None or row.key != variable_key(source):
         return None
-    text = airflow_tables.decrypted(row)
-    # What could not be decrypted never matches a listing, so every sweep tries it again.
-    return RuleVariable(Origin.DATABASE, "unreadable" if text is None else digest(row.val or ""), text)
+    text, fingerprint = airflow_tables.decrypted(row), digest(row.val or "")
+    return RuleVariable(Origin.DATABASE, _under_this_key(fingerprint) if text is None else fingerprint, text)
+
+
+def find(tx: Transaction, source: str, last_origin: str | None) -> RuleVariable | None:
+    """Raises ``NoAnswer`` if the rule was last found in a backend that now fails."""
+    try:
+        if found := in_backend(tx, source):
+            return found
+    except NoAnswer:
+        if last_origin == Origin.BACKEND:
+            raise
+    return listed(tx, source)
+
+
+def is_unchanged(seen: str | None, in_listing: str | None) -> bool:
+    return seen == in_listing or (in_listing is not None and seen == _under_this_key(in_listing))
+
+
+def _under_this_key(fingerprint: str) -> str:
+    """The fingerprint of what cannot be decrypted. It is tried again once the text or the Fernet key has changed."""
+    return digest(_key_of(cast(Hashable, get_fernet())) + fingerprint)
+
+
+@lru_cache(maxsize=1)
+def _key_of(fernet: Hashable) -> str:
+    """Read again only when Airflow has made another Fernet, as the setting may come from a command or a backend."""
+    return conf.get("core", "fernet_key", fallback="") or "none"
+
+
+def undecryptable(tx: Transaction, sources: Collection[str]) -> set[str]:
+    """Those of the sources whose Variable in the database cannot be decrypted."""
+    rows = airflow_tables.variable_rows(tx.db, [variable_key(source) for source in sources])
+    return {row.key.removeprefix(VARIABLE_PREFIX) for row in rows if airflow_tables.decrypted(row) is None} & {*sources}
 
 
 def fingerprints(tx: Transaction, known_sources: Collection[str]) -> dict[str, str]:

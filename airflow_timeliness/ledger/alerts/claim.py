@@ -1,53 +1,60 @@
-"""Claims missed deadlines and reminders: exactly once, however many monitors sweep."""
+"""Lets time pass for the sources that wait for it. Each miss is claimed exactly once, however many monitors sweep."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+import logging
+from collections.abc import Collection
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import select
 
-from airflow_timeliness.ledger.alerts.create import Cause, raise_alerts
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
-from airflow_timeliness.protocol import AlertKind
-from airflow_timeliness.rules.parsing import parse_rule
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, is_database_trouble, reads, writes
+from airflow_timeliness.ledger.sources.lock import locked_where_free
+from airflow_timeliness.ledger.sources.one_by_one import OneByOne
+
+log = logging.getLogger(__name__)
 
 _source = tables.source.c
 
 
-def _is_claimable(now: datetime) -> ColumnElement[bool]:
-    return ((_source.deadline < now) & _source.missed_at.is_(None)) | (_source.remind_at <= now)
-
-
 @reads
 def claimable(tx: Transaction, now: datetime) -> dict[str, int]:
-    """The names and ids of the sources that have an alert coming, in the order in which to lock them."""
-    return dict(tx.db.execute(select(_source.name, _source.id).where(_is_claimable(now)).order_by(_source.id)).all())
+    """The names and ids of the sources for which the passing of time means something."""
+    return dict(
+        tx.db.execute(select(_source.name, _source.id).where(_source.wake_at <= now).order_by(_source.id)).all()
+    )
+
+
+def claim_all(work: OneByOne, now: datetime) -> int:
+    """Returns how many alerts were raised."""
+    waiting = {name: id_ for name, id_ in claimable(work.ledger, now).items() if not work.is_behind(name)}
+    raised = []
+
+    def claim(ledger: Ledger, *names: str) -> None:
+        raised.append(_claim(ledger, [waiting[name] for name in names], now))
+
+    for batch in batches(list(waiting)):
+        try:
+            claim(work.ledger, *batch)
+        except Exception as error:
+            if is_database_trouble(error):
+                raise
+            log.warning("One of %d sources cannot be claimed, so they are taken one by one.", len(batch))
+    if waiting:
+        # Those of a batch that failed, and those that a delivery held at the time.
+        work.run(claim, claimable(work.ledger, now).keys() & waiting.keys())
+    return sum(raised)
 
 
 @writes
-def claim(tx: Transaction, source_ids: Sequence[int], now: datetime) -> int:
-    """The claim and its alert commit together. Returns how many of the sources were still there to be claimed."""
-    # The database tests the condition again once it has a row's lock, so whoever waited for a rival sweep or a
-    # delivery finds that row gone from the result.
-    columns = [column for column in _source if column is not _source.memory]
-    wanted = select(*columns).where(_source.id.in_(source_ids), _is_claimable(now))
-    sources = tx.db.execute(wanted.order_by(_source.id).with_for_update()).mappings().all()
-    rule = tables.rule.c
-    bodies = dict(tx.db.execute(select(rule.id, rule.body).where(rule.id.in_([s["rule_id"] for s in sources]))).all())
-
-    causes = []
-    by_next_reminder = defaultdict(list)
-    for source in sources:
-        in_force = parse_rule(bodies[source["rule_id"]])
-        kind = AlertKind.STILL_MISSING if source["missed_at"] else AlertKind.MISSED
-        causes.append(Cause(kind, source, in_force, now, source["advice"]))
-        remind_at = in_force.remind_every.added_to(now, in_force.zone) if in_force.remind_every else None
-        by_next_reminder[remind_at].append(source["id"])
-    for remind_at, ids in by_next_reminder.items():
-        update = tables.source.update().where(_source.id.in_(ids), _is_claimable(now))
-        tx.db.execute(update.values(missed_at=now, remind_at=remind_at))
-    raise_alerts(tx, causes, now)
-    return len(causes)
+def _claim(tx: Transaction, source_ids: Collection[int], now: datetime) -> int:
+    """The claim and its alert commit together."""
+    # The database tests the condition again once it has a row's lock, so a source that a rival sweep or a delivery
+    # has just dealt with is gone from the result.
+    raised = 0
+    with locked_where_free(tx, _source.id.in_(source_ids), _source.wake_at <= now) as sources:
+        for source in sources:
+            source.state = source.state.at(now, source.skips)
+            raised += len(source.events)
+    return raised

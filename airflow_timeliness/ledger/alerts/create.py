@@ -1,76 +1,82 @@
-"""Writes an alert, with a message for each of its channels, in the transaction that found its cause."""
+"""Writes alerts, with a message for each of their channels, in the transaction that found their cause."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
-from airflow_timeliness.common.durations import duration_text
-from airflow_timeliness.common.times import moment_text
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction
 from airflow_timeliness.protocol import AlertKind
-from airflow_timeliness.rules.models import Rule
 
 
 @dataclass(frozen=True)
-class Cause:
+class NewAlert:
     kind: AlertKind
-    source: Mapping[Any, Any]
-    """The source's columns."""
-    rule: Rule
-    at: datetime
-    """When it happened: the sweep, or the delivery."""
+    summary: str
     detail: str = ""
+    closes: bool = False
+    """It tells that something is over, so it is never open itself."""
+    channels: Sequence[str] | None = None
+    """Other than those of the rule."""
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """Further columns of its row, such as ``deadline`` and ``outage_id``."""
 
 
-def raise_alerts(tx: Transaction, causes: Sequence[Cause], now: datetime) -> None:
-    """The caller holds the locks of the sources, and gives at most one cause for each."""
-    if not causes:
-        return
-    tx.db.execute(tables.alert.insert(), [_alert_row(cause, now) for cause in causes])
-    # MySQL cannot return the ids of a bulk insert. Under its lock, a source's newest alert is the one just written.
-    alert = tables.alert.c
-    just_raised = (alert.source_id.in_([cause.source["id"] for cause in causes]), alert.raised_at == now)
-    newest = dict(tx.db.execute(select(alert.source_id, alert.id).where(*just_raised).order_by(alert.id)).all())
+@dataclass(frozen=True)
+class Subject:
+    """How things stand with a source, which is what a message tells however late it goes out."""
+
+    source: Mapping[Any, Any]
+    """Its columns."""
+    notify: Sequence[str]
+    now: datetime
+
+
+def raise_alerts(tx: Transaction, alerts: Sequence[tuple[Subject, NewAlert]]) -> list[int]:
+    """Returns their ids. The caller holds the locks of the sources."""
+    rows = [_row(subject, alert) for subject, alert in alerts]
+    ids = tx.insert_all(tables.alert, rows)
     messages = [
-        {"alert_id": newest[cause.source["id"]], "channel": channel, "send_after": now}
-        for cause in causes
-        for channel in dict.fromkeys(cause.rule.notify)
+        {"alert_id": alert_id, "channel": channel, "send_after": subject.now}
+        for alert_id, (subject, alert) in zip(ids, alerts, strict=True)
+        for channel in dict.fromkeys(subject.notify if alert.channels is None else alert.channels)
     ]
     if messages:
         tx.db.execute(tables.message.insert(), messages)
+    return ids
 
 
-def _alert_row(cause: Cause, now: datetime) -> dict[str, Any]:
-    source = cause.source
-    is_late_arrival = cause.kind is AlertKind.ARRIVED_LATE
-    return {
+def channels_that_heard(tx: Transaction, outage_ids: Collection[int]) -> dict[int, list[str]]:
+    """By outage: the channels that any of its alerts went to, or is still to go to."""
+    alert, message = tables.alert.c, tables.message.c
+    heard = defaultdict(list)
+    channel = func.coalesce(message.sent_through, message.channel)
+    query = select(alert.outage_id, channel).join_from(tables.alert, tables.message).order_by(message.id)
+    for outage_id, name in tx.db.execute(query.where(alert.outage_id.in_(outage_ids))):
+        heard[outage_id].append(name)
+    return heard
+
+
+def _row(subject: Subject, alert: NewAlert) -> dict[str, Any]:
+    source = subject.source
+    row = {name: None for name in tables.alert.c.keys() if name != "id"}  # noqa: SIM118
+    return row | {
         "source_id": source["id"],
         "source_name": source["name"],
-        "kind": cause.kind.value,
-        "raised_at": now,
-        "closed_at": now if is_late_arrival else None,
+        "kind": alert.kind.value,
+        "raised_at": subject.now,
+        "closed_at": subject.now if alert.closes else None,
         "rule_id": source["rule_id"],
-        "deadline": None if cause.kind is AlertKind.INVALID_RULE else source["deadline"],
-        "last_delivered_at": cause.at if is_late_arrival else source["last_delivered_at"],
+        "last_delivered_at": source["last_delivered_at"],
         "dag_id": source["last_dag_id"],
-        "summary": _summary(cause),
+        "summary": alert.summary,
         "explanation": source["explanation"],
-        "detail": cause.detail,
+        "detail": alert.detail,
+        **alert.columns,
     }
-
-
-def _summary(cause: Cause) -> str:
-    name, deadline = cause.source["name"], cause.source["deadline"]
-    if cause.kind is AlertKind.INVALID_RULE:
-        return f"The rule of {name if name.isprintable() else repr(name)} is invalid"
-    its_deadline = f"its deadline of {moment_text(deadline, cause.rule.zone)}"
-    if cause.kind is AlertKind.MISSED:
-        return f"{name} missed {its_deadline}"
-    what = "arrived" if cause.kind is AlertKind.ARRIVED_LATE else "is still missing,"
-    return f"{name} {what} {duration_text(cause.at - deadline)} after {its_deadline}"

@@ -13,7 +13,7 @@ from airflow_timeliness.ledger.alerts.messages import IS_SET_ASIDE, Omission
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads, writes
 from airflow_timeliness.ledger.errors import NotFound
-from airflow_timeliness.ledger.sources.lock import OUTAGE_KINDS, locked, source_id
+from airflow_timeliness.ledger.sources.lock import locked, source_id
 from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.status import viewed_moment
 from airflow_timeliness.protocol import AlertKind
@@ -133,10 +133,10 @@ def acknowledge(tx: Transaction, alert_id: int, *, by: str) -> None:
         raise NotFound(f"There is no alert {alert_id}.")
     with locked(tx, name) as source:
         which = _alert.id == alert_id
-        outage = source.open_alerts(*OUTAGE_KINDS)
+        outage = (_alert.outage_id == (source.columns["outage_id"] or 0)) & _alert.closed_at.is_(None)
         if tx.db.scalar(select(_alert.id).where(which, outage)):
             which = outage
-            source.columns["remind_at"] = None
+            source.state = source.state.acknowledged(source.now)
         update = tables.alert.update().where(which, _alert.acknowledged_at.is_(None))
         if tx.db.execute(update.values(acknowledged_at=source.now, acknowledged_by=by)).rowcount:
             airflow_tables.audit(tx, "alert_acknowledged", by, source=name, alert=alert_id)

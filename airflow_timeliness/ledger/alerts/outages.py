@@ -1,52 +1,62 @@
-"""The spans from a missed deadline to whatever ended the wait."""
+"""The rows of outages. The state machine says what goes into them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from datetime import datetime
-from typing import NamedTuple
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
 
-from sqlalchemy import exists, select
+from airflow_timeliness.schedule.events import OutageEnded
+from airflow_timeliness.schedule.outage import Ending, Outage, Series
+from airflow_timeliness.schedule.terms import Due
 
-from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import Transaction
-from airflow_timeliness.protocol import AlertKind
-from airflow_timeliness.schedule.terms import Status
-
-
-class Outage(NamedTuple):
-    source_id: int
-    starts_at: datetime
-    ends_at: datetime | None
-    """None while it lasts."""
+_MICROSECOND = timedelta(microseconds=1)
 
 
-def outages_between(
-    tx: Transaction, start: datetime, end: datetime, of_source: int | None = None, as_of: datetime | None = None
-) -> Iterator[Outage]:
-    """Those that overlap the period, in no order. Alerts alone would miss what was imported or never swept."""
-    delivery, alert, source = tables.delivery.c, tables.alert.c, tables.source.c
-    is_delayed = delivery.status == Status.DELAYED.value
-    if as_of is not None:
-        # A later delivery shows that an outage was open at the moment. One that was imported later shows nothing.
-        is_delayed &= ~(
-            delivery.imported & (delivery.recorded_at > as_of) & (delivery.recorded_at > delivery.delivered_at)
-        )
-    ended_by_delivery = select(delivery.source_id, delivery.deadline, delivery.delivered_at).where(
-        is_delayed, delivery.delivered_at >= start, delivery.deadline < end
+def stored_outage(row: Mapping[Any, Any]) -> Outage:
+    deadline, next_expected_at = row["deadline"], row["next_expected_at"]
+    due = Due(row["expected_at"], deadline - row["expected_at"])
+    missed = tuple(
+        Series(deadline + offset * _MICROSECOND, step * _MICROSECOND, length)
+        for offset, step, length in row["missed"] or [(0, 0, 1)]
     )
-    has_delivery = exists().where(
-        delivery.source_id == alert.source_id,
-        delivery.delivered_at.between(alert.deadline, alert.closed_at),
-        is_delayed,
+    return Outage(
+        due=due,
+        missed=missed,
+        uncounted=next_expected_at and Due(next_expected_at, row["next_deadline"] - next_expected_at),
+        alerted_at=row["alerted_at"],
+        remind_at=row["remind_at"],
+        acknowledged_at=row["acknowledged_at"],
+        id=row["id"],
     )
-    ended_by_skip_or_rule = select(alert.source_id, alert.deadline, alert.closed_at).where(
-        alert.kind == AlertKind.MISSED.value, alert.closed_at >= start, alert.deadline < end, ~has_delivery
-    )
-    for query in (ended_by_delivery, ended_by_skip_or_rule):
-        wanted = query if of_source is None else query.where(query.selected_columns.source_id == of_source)
-        yield from (Outage(*row) for row in tx.db.execute(wanted))
 
-    lasting = select(source.id, source.deadline).where(source.deadline < min(end, tx.now()))
-    for source_id, deadline in tx.db.execute(lasting if of_source is None else lasting.where(source.id == of_source)):
-        yield Outage(source_id, deadline, None)
+
+def outage_columns(outage: Outage) -> dict[str, Any]:
+    deadline, uncounted = outage.due.deadline, outage.uncounted
+    return {
+        "expected_at": outage.due.expected_at,
+        "deadline": deadline,
+        "missed": [
+            [(series.first - deadline) // _MICROSECOND, series.step // _MICROSECOND, series.length]
+            for series in outage.missed
+        ],
+        "next_expected_at": uncounted and uncounted.expected_at,
+        "next_deadline": uncounted and uncounted.deadline,
+        "alerted_at": outage.alerted_at,
+        "remind_at": outage.remind_at,
+        "acknowledged_at": outage.acknowledged_at,
+        "ended_at": None,
+        "closed_at": None,
+        "ending": None,
+        "withdrawn_at": None,
+    }
+
+
+def ended_outage_columns(ended: OutageEnded, known_at: datetime) -> dict[str, Any]:
+    return outage_columns(ended.outage) | {
+        "remind_at": None,
+        "ended_at": ended.at,
+        "closed_at": known_at,
+        "ending": ended.ending.value,
+        "withdrawn_at": known_at if ended.ending is Ending.WITHDRAWN else None,
+    }

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from datetime import datetime, timedelta
+
 from sqlalchemy import ColumnElement, Table, exists, select
 
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches, writes
-from airflow_timeliness.ledger.sources.lock import LONGEST_REACH
+from airflow_timeliness.ledger.sources.stored_state import LONGEST_REACH
 
 _MOST_ROWS_PER_TABLE = 20_000
+_ALERTS_OUTLIVE_THEIR_SOURCE = timedelta(days=1)
 
 
 @writes
-def prune(tx: Transaction) -> None:
-    horizon = tx.now() - tx.ledger.retention
+def prune(tx: Transaction, trusted_at: datetime) -> None:
+    """By a moment that has surely come, as a clock that is years ahead would take everything."""
+    horizon = trusted_at - tx.ledger.retention
     delivery, past, alert, message = tables.delivery.c, tables.past_standing.c, tables.alert.c, tables.message.c
 
     # However old, a source keeps its last delivery, and the last one that counted.
@@ -27,6 +31,22 @@ def prune(tx: Transaction) -> None:
     _delete(tx, tables.skip, tables.skip.c.ends_at < horizon)
     unsent = exists().where(message.alert_id == alert.id, message.sent_at.is_(None))
     _delete(tx, tables.alert, alert.closed_at < horizon, ~unsent)
+    _delete(tx, tables.outage, tables.outage.c.ended_at < horizon)
+    _prune_deleted_sources(tx, trusted_at - _ALERTS_OUTLIVE_THEIR_SOURCE)
+
+
+def _prune_deleted_sources(tx: Transaction, horizon: datetime) -> None:
+    alert, rule, message = tables.alert.c, tables.rule.c, tables.message.c
+    orphans = select(alert.id, alert.source_name, alert.closed_at).where(alert.source_id.is_(None))
+    if not (rows := tx.db.execute(orphans).all()):
+        return
+    unsent = exists().where(message.alert_id == alert.id, message.sent_at.is_(None))
+    waiting = {row.source_name for row in tx.db.execute(orphans.where(unsent))}
+    done = [row.id for row in rows if row.closed_at and row.closed_at < horizon and row.source_name not in waiting]
+    for batch in batches(done):
+        tx.db.execute(tables.alert.delete().where(alert.id.in_(batch)))
+    in_use = select(alert.rule_id).where(alert.source_id.is_(None))
+    _delete(tx, tables.rule, rule.source_id.is_(None), rule.id.not_in(in_use))
 
 
 def _delete(tx: Transaction, table: Table, *conditions: ColumnElement[bool]) -> None:

@@ -97,7 +97,6 @@ source = _table(
     Column("backend_fingerprint", String(80)),
     # The Variable is gone, and its rule holds for as long as this deadline is the pending one.
     Column("rule_held_for", Moment, index=True),
-    Column("bad_text_digest", String(64)),
     Column("asset", Text),
     Column("followed_dag", String(250), index=True),
     Column("followed_task", String(250)),
@@ -111,9 +110,6 @@ source = _table(
     # Of the keys that Airflow and the policies lent to its rule, and by key, where each came from.
     Column("lent_digest", String(64)),
     Column("key_origins", JSON(none_as_null=True)),
-    # The claim: set when the `missed` alert of an outage is raised, and cleared when the outage ends.
-    Column("missed_at", Moment),
-    Column("remind_at", Moment, index=True),
     Column("outage_id", BigId),
     # When the passing of time next means something, so that a sweep has to look at the source.
     Column("wake_at", Moment, index=True),

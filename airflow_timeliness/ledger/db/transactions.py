@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cache, wraps
@@ -10,11 +11,12 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from airflow import settings
 from airflow.configuration import conf
-from sqlalchemy import Connection, Engine, Row, String, Table, column, inspect, select, table
-from sqlalchemy.exc import IntegrityError, OperationalError
+from sqlalchemy import Connection, Engine, Row, String, Table, Update, bindparam, column, inspect, select, table
+from sqlalchemy.exc import DBAPIError, IntegrityError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_random_exponential
 
-from airflow_timeliness.ledger.airflow.secrets_backend import SecretsBackend
+from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer, SecretsBackend
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.errors import NotMigrated
 from airflow_timeliness.ledger.sources.visibility import Reader
@@ -64,15 +66,38 @@ def airflow_ledger() -> Ledger:
 class Transaction:
     ledger: Ledger
     db: Connection
+    is_writing: bool = False
+    backend_answers: dict[str, str | NoAnswer | None] = field(default_factory=dict)
 
     def now(self) -> datetime:
         return self.ledger.clock()
+
+    def ask_backend(self, keys: Collection[str]) -> None:
+        """Get the secrets backend's answers. A slow one must hold no lock, so a verb that writes starts again."""
+        if self.ledger.secrets_backend and (unasked := [key for key in keys if key not in self.backend_answers]):
+            if self.is_writing:
+                raise _AskBackendFirst(unasked)
+            self.backend_answers.update(self.ledger.secrets_backend.answers(unasked))
 
     def insert(self, into: Table, **values: Any) -> int:
         """Add a row and return its id."""
         key = self.db.execute(into.insert(), values).inserted_primary_key
         assert key is not None
         return int(key[0])
+
+    def insert_all(self, into: Table, rows: Sequence[Mapping[str, Any]]) -> list[int]:
+        """Add rows that have the same keys, and return their ids in order."""
+        if len(rows) > 1 and self.db.dialect.insert_executemany_returning_sort_by_parameter_order:
+            return list(self.db.scalars(into.insert().returning(into.c.id, sort_by_parameter_order=True), rows))
+        return [self.insert(into, **row) for row in rows]
+
+    def update_all(self, of: Table, changes: Mapping[int, Mapping[str, Any]]) -> None:
+        """Change rows by their ids."""
+        by_columns = defaultdict(list)
+        for row_id, values in changes.items():
+            by_columns[frozenset(values)].append({**values, "row_id": row_id})
+        for rows in by_columns.values():
+            self.db.execute(_update_by_id(of), rows)
 
     def insert_first(self, into: Table, **values: Any) -> int:
         """Add a row that was just found missing. If another process was quicker, the verb starts again."""
@@ -82,8 +107,23 @@ class Transaction:
             raise _LostRace from error
 
 
+@cache
+def _update_by_id(of: Table) -> Update:
+    return of.update().where(of.c.id == bindparam("row_id"))
+
+
 class _LostRace(Exception):
     pass
+
+
+class _AskBackendFirst(Exception):
+    pass
+
+
+def is_database_trouble(error: BaseException) -> bool:
+    """Whether the error comes from the database being down or overloaded, rather than from the work at hand."""
+    is_unreachable = isinstance(error, DBAPIError) and (error.connection_invalidated or error.statement is None)
+    return is_unreachable or isinstance(error, PoolTimeoutError) or _is_contention(error)
 
 
 def _is_contention(error: BaseException) -> bool:
@@ -96,14 +136,15 @@ def _is_contention(error: BaseException) -> bool:
 def _transactional(
     verb: Callable[Concatenate[Transaction, Arguments], Result], *, writing: bool
 ) -> Callable[Concatenate[Ledger, Arguments], Result]:
-    @wraps(verb)
     @retry(
         retry=retry_if_exception(_is_contention),
         wait=wait_random_exponential(0.01, max=0.5),
         stop=stop_after_delay(30),
         reraise=True,
     )
-    def run(ledger: Ledger, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def attempt(
+        ledger: Ledger, answers: dict[str, Any], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
         with ledger.engine.begin() as db:
             if not ledger.is_migrated:
                 _require_tables(db)
@@ -114,7 +155,17 @@ def _transactional(
             if writing and db.dialect.name == "postgresql":
                 # A host that loses power closes no connection. Its locks would hold up every sweep for hours.
                 db.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{_ABANDONED_AFTER}'")
-            return verb(Transaction(ledger, db), *args, **kwargs)
+            return verb(Transaction(ledger, db, writing, answers), *args, **kwargs)
+
+    @wraps(verb)
+    def run(ledger: Ledger, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        answers: dict[str, Any] = {}
+        while True:
+            try:
+                return attempt(ledger, answers, *args, **kwargs)
+            except _AskBackendFirst as wanted:
+                assert ledger.secrets_backend is not None
+                answers |= ledger.secrets_backend.answers(wanted.args[0])
 
     return run
 

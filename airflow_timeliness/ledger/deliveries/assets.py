@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any
@@ -13,12 +12,12 @@ from sqlalchemy import func, select
 
 from airflow_timeliness.common.times import in_utc
 from airflow_timeliness.ledger.airflow import airflow_tables
-from airflow_timeliness.ledger.alerts.create import Cause, raise_alerts
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, batches, reads, writes
 from airflow_timeliness.ledger.deliveries.judge import deliver, request_digest
-from airflow_timeliness.ledger.sources.lock import LockedSource, locked
-from airflow_timeliness.protocol import AlertKind
+from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.problems import Problem, clear_problem, report_problem
+from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.rules.models import CalendarRule
 from airflow_timeliness.schedule.state import SourceState
 from airflow_timeliness.schedule.terms import Arrival
@@ -77,7 +76,7 @@ def arrival_of(tx: Transaction, event: AnyRow) -> Arrival:
 def sources_left_unwatched(tx: Transaction, now: datetime) -> list[str]:
     """Learned sources that wait for a first delivery from an asset that does not exist, and have not been reported."""
     source = tables.source.c
-    waiting = (source.deadline.is_(None), source.advice == "", source.asset_since < now - _TIME_TO_APPEAR)
+    waiting = (source.deadline.is_(None), source.rule_error.is_(None), source.asset_since < now - _TIME_TO_APPEAR)
     query = select(source.name, source.asset).join(tables.rule, tables.rule.c.id == source.rule_id)
     rows = tx.db.execute(query.where(*waiting, tables.rule.c.enabled)).all()
     known = airflow_tables.asset_ids(tx.db, {row.asset for row in rows})
@@ -87,13 +86,9 @@ def sources_left_unwatched(tx: Transaction, now: datetime) -> list[str]:
 @writes
 def report_unknown_asset(tx: Transaction, name: str) -> None:
     with locked(tx, name) as source:
-        if source.state.due is None and not source.state.advice:
-            advice = (
-                f"asset: Airflow knows no asset {source.columns['asset']!r}, so nothing is watched. Check its name."
-            )
-            source.state = replace(source.state, advice=advice)
-            cause = Cause(AlertKind.INVALID_RULE, source.columns, source.state.rule, source.now, advice)
-            raise_alerts(tx, [cause], source.now)
+        asset = source.columns["asset"]
+        text = f"asset: Airflow knows no asset {asset!r}, so nothing is watched. Check its name."
+        report_problem(source, Problem.UNKNOWN_NAME, text, about=asset)
 
 
 def record_events(source: LockedSource, *, from_the_start: bool = False) -> None:
@@ -101,6 +96,8 @@ def record_events(source: LockedSource, *, from_the_start: bool = False) -> None
     if not source.columns["asset"]:
         return
     unrecorded = _unrecorded_events(source.tx, [source.columns], source.now, from_the_start=from_the_start)
+    if unrecorded and source.columns["rule_error"]:
+        clear_problem(source, Problem.UNKNOWN_NAME)
     for event in unrecorded.get(source.id, []):
         task = {name: getattr(event, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
         deliver(source, arrival_of(source.tx, event), request_digest=event_digest(event), **task)

@@ -13,8 +13,10 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, writes
 from airflow_timeliness.ledger.deliveries.assets import record_events
 from airflow_timeliness.ledger.deliveries.judge import deliver, request_digest
-from airflow_timeliness.ledger.sources.lock import LockedSource, locked
-from airflow_timeliness.ledger.sources.rulebook import follow_variable
+from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.problems import Problem, problem_text
+from airflow_timeliness.ledger.sources.rulebook import follow_variable, release_held_rule
+from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.protocol import Receipt, Record
 from airflow_timeliness.schedule.terms import Arrival, Status
 
@@ -40,7 +42,9 @@ def record(tx: Transaction, request: Record) -> Receipt:
             facts = task.model_dump(include={"dag_id", "run_id", "task_id", "map_index"}) if task else {}
             facts |= {"request_digest": digest, "row_count": request.rows, "checks": request.checks or None}
             row = deliver(source, Arrival(source.now, run), data_version=request.data_version, **facts)
-        about = {"source": source.name, "rule_error": source.columns["rule_error"], "unchanged": earlier is not None}
+            release_held_rule(source)
+        rule_error = problem_text(source, Problem.INVALID_RULE)
+        about = {"source": source.name, "rule_error": rule_error, "unchanged": earlier is not None}
         return Receipt.model_validate({**row, **about})
 
 

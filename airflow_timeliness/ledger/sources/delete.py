@@ -2,23 +2,43 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from sqlalchemy import exists, select
+
 from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.airflow.variables import Origin
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import Transaction, writes
+from airflow_timeliness.ledger.db.transactions import Transaction, batches, writes
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.sources.lock import source_id
+from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.rulebook import current_rule_text
+from airflow_timeliness.schedule.outage import Ending
 
 
 @writes
 def delete_source(tx: Transaction, name: str, *, by: str) -> None:
     """With its history, skips and alerts, and its Variable, from which the next sweep would make it again."""
-    doomed = source_id(tx, name)
-    rule = current_rule_text(tx, name)
-    if rule.origin is Origin.ENVIRONMENT:
+    if current_rule_text(tx, name).origin is Origin.ENVIRONMENT:
         raise LedgerError(f"The rule of {name!r} comes from the environment. Remove it there first.")
-    tx.db.execute(tables.source.delete().where(tables.source.c.id == doomed))
+    with locked(tx, name) as source:
+        source.state = replace(source.state.ending_outage(Ending.DELETED, source.now, source.skips), due=None)
+    _let_unsent_alerts_outlive(tx, source.id)
+    tx.db.execute(tables.source.delete().where(tables.source.c.id == source.id))
     airflow_tables.delete_variable(tx.db, variable_key(name))
     airflow_tables.audit(tx, "source_deleted", by, source=name)
+
+
+def _let_unsent_alerts_outlive(tx: Transaction, source_id: int) -> None:
+    """With the other alerts of their outages, which say what their channels have heard, and with their rules."""
+    alert, message = tables.alert.c, tables.message.c
+    its = select(alert.id, alert.rule_id, alert.outage_id).where(alert.source_id == source_id)
+    unsent = tx.db.execute(its.where(exists().where(message.alert_id == alert.id, message.sent_at.is_(None)))).all()
+    for batch in batches(unsent):
+        kept = [*batch, *tx.db.execute(its.where(alert.outage_id.in_({row.outage_id for row in batch})))]
+        these = tables.alert.update().where(alert.id.in_({row.id for row in kept}))
+        tx.db.execute(these.where(alert.closed_at.is_(None)).values(closed_at=tx.now()))
+        tx.db.execute(these.values(source_id=None))
+        rules = tables.rule.update().where(tables.rule.c.id.in_({row.rule_id for row in kept}))
+        tx.db.execute(rules.values(source_id=None))

@@ -7,13 +7,15 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel
 from sqlalchemy import select
 
+from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.common.times import in_utc
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
 from airflow_timeliness.ledger.errors import LedgerError, NotFound
-from airflow_timeliness.ledger.sources.lock import LockedSource, locked, source_id
+from airflow_timeliness.ledger.sources.lock import locked, source_id
 from airflow_timeliness.ledger.sources.rulebook import catch_up, caught_up, follow_variable
+from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.ledger.views.status import has_tag
 from airflow_timeliness.schedule.terms import Skip
 
@@ -60,6 +62,7 @@ def skip_tag(
     names = tx.db.scalars(tagged.order_by(source.id)).all()
     if not names:
         raise NotFound(f"No source has the tag {tag!r}.")
+    tx.ask_backend([variable_key(name) for name in names])
     declared = []
     for name in names:
         with locked(tx, name) as tagged_source:
@@ -77,7 +80,8 @@ def _declare(source: LockedSource, by: str, reason: str, start: datetime | None,
     if len(reason) > MAX_REASON_CHARS or "\0" in reason:
         raise LedgerError(f"A reason is text of at most {MAX_REASON_CHARS:,} characters.")
     span = _span(source, *(moment and _in_zone_of(source, moment) for moment in (start, end)))
-    source.state = source.state.skipping([*source.skips, span])
+    source.skips = [*source.skips, span]
+    source.state = source.state.skipping(source.skips, source.now)
     facts = {"starts_at": span.starts_at, "ends_at": span.ends_at, "reason": reason}
     airflow_tables.audit(source.tx, "skip_declared", by, source=source.name, **facts)
     facts |= {"declared_at": source.now, "declared_by": by}

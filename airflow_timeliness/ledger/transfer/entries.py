@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from airflow_timeliness.common.times import in_utc
 from airflow_timeliness.protocol import AlertKind, SourceName
-from airflow_timeliness.rules.parsing import parse_rule
+from airflow_timeliness.rules.parsing import parse_rule, stored_rule
+from airflow_timeliness.schedule.outage import Ending
 from airflow_timeliness.schedule.terms import Status
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_FORMATS = (1, 2)
 
 _NO_NUL = r"^[^\x00]*$"
-_YEARS = Field(ge=datetime(1900, 1, 1, tzinfo=UTC), le=datetime(2200, 1, 1, tzinfo=UTC))
+_YEARS = Field(ge=datetime(1900, 1, 1, tzinfo=UTC), le=datetime(9000, 1, 1, tzinfo=UTC))
 Moment = Annotated[AwareDatetime, _YEARS, AfterValidator(in_utc)]
 Name = Annotated[str, Field(max_length=250, pattern=_NO_NUL)]
-Text = Annotated[str, Field(max_length=16_000, pattern=_NO_NUL)]
+Text = Annotated[str, Field(max_length=65_535, pattern=_NO_NUL)]
+Count = Annotated[int, Field(ge=0)]
+_LONGEST_OUTAGE = timedelta(days=100_000) // timedelta(microseconds=1)
 
 
 class Entry(BaseModel):
@@ -77,7 +81,7 @@ class RuleVersion(Entry):
     @field_validator("body")
     @classmethod
     def _is_valid(cls, body: str) -> str:
-        parse_rule(body)
+        stored_rule(body)
         return body
 
 
@@ -103,7 +107,36 @@ class PresentStanding(_Standing):
     advice: Text = ""
     last_dag_id: Name | None = None
     missed_at: Moment | None = None
+    """Format 1 had no rows for outages, and kept this and the next key of the open one here."""
     remind_at: Moment | None = None
+
+
+class Outage(Entry):
+    expected_at: Moment
+    deadline: Moment
+    known_from: Moment
+    missed: list[tuple[Count, Count, Annotated[int, Field(ge=1, lt=2**31)]]] | None = Field(None, max_length=1000)
+    """Series of deadlines: microseconds after the first deadline, microseconds between two, and their number."""
+    next_expected_at: Moment | None = None
+    next_deadline: Moment | None = None
+    is_counted: bool = True
+    alerted_at: Moment | None = None
+    remind_at: Moment | None = None
+    acknowledged_at: Moment | None = None
+    ended_at: Moment | None = None
+    closed_at: Moment | None = None
+    ending: Ending | None = None
+    withdrawn_at: Moment | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if len({self.ended_at is None, self.closed_at is None, self.ending is None}) > 1:
+            raise ValueError("An outage has all of ended_at, closed_at and ending, or none.")
+        if (self.next_expected_at is None) != (self.next_deadline is None):
+            raise ValueError("An outage has both next_expected_at and next_deadline, or neither.")
+        if any(offset + step * length > _LONGEST_OUTAGE for offset, step, length in self.missed or ()):
+            raise ValueError("The outage's deadlines lie too far apart.")
+        return self
 
 
 class Delivery(Entry):
@@ -115,6 +148,7 @@ class Delivery(Entry):
     deadline: Moment | None = None
     next_expected_at: Moment | None = None
     next_deadline: Moment | None = None
+    deadlines_met: float | None = Field(None, ge=0, le=1)
     reason: Text = ""
     row_count: int | None = Field(None, ge=0, lt=2**63)
     data_version: Name | None = None
@@ -161,12 +195,13 @@ class End(Entry):
     """Closes an export with history, so that one that was cut short is not taken for whole."""
 
 
-HistoryRow = RuleVersion | PastStanding | PresentStanding | Delivery | Alert
+HistoryRow = RuleVersion | PastStanding | PresentStanding | Delivery | Outage | Alert
 ROWS: dict[str, type[HistoryRow | End]] = {
     "rule": RuleVersion,
     "past_standing": PastStanding,
     "standing": PresentStanding,
     "delivery": Delivery,
+    "outage": Outage,
     "alert": Alert,
     "end": End,
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -13,9 +14,12 @@ from pydantic import ValidationError
 
 from airflow_timeliness.common import safe_yaml
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.transfer.entries import FORMAT_VERSION, ROWS, Entry, Header, Source
+from airflow_timeliness.ledger.transfer.entries import FORMAT_VERSION, READABLE_FORMATS, ROWS, Entry, Header, Source
 
-MAX_ENTRY_BYTES = 8_000_000
+MAX_YAML_CHARS = 8_000_000
+# A recording has up to 16 MiB, and JSON may take six bytes for one of them.
+MAX_ENTRY_BYTES = 128_000_000
+_MOST_SKIPS_AS_YAML = 100
 _ROW_NAMES: dict[type[Entry], str] = {model: name for name, model in ROWS.items()}
 
 
@@ -31,10 +35,10 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 def write(entry: Entry, file: IO[str]) -> None:
     values = entry.model_dump(mode="json", exclude_defaults=True)
-    if isinstance(entry, Header | Source):
-        yaml.dump(
-            values, file, _Dumper, explicit_start=True, sort_keys=False, allow_unicode=True, width=MAX_ENTRY_BYTES
-        )
+    if isinstance(entry, Source) and len(entry.skips) > _MOST_SKIPS_AS_YAML:
+        file.write(f"--- {json.dumps(values)}\n")
+    elif isinstance(entry, Header | Source):
+        yaml.dump(values, file, _Dumper, explicit_start=True, sort_keys=False, allow_unicode=True, width=MAX_YAML_CHARS)
     else:
         file.write(f"--- {json.dumps({'row': _ROW_NAMES[type(entry)]} | values)}\n")
 
@@ -52,7 +56,7 @@ def read(file: IO[bytes], start: Place) -> Iterator[tuple[Place, Entry]]:
     """The entries from a place on, one in memory at a time."""
     for place, raw in _documents(file, start):
         try:
-            values = safe_yaml.load(raw.decode(), max_chars=MAX_ENTRY_BYTES)
+            values = _values(raw.decode())
             if values is not None:
                 yield place, _entry(values)
         except UnicodeDecodeError:
@@ -64,6 +68,14 @@ def read(file: IO[bytes], start: Place) -> Iterator[tuple[Place, Entry]]:
             raise place.error(f"{whose}{key}: {problem}") from None
         except ValueError as error:
             raise place.error(re.sub(r"^line (\d+)", r"its line \1", str(error))) from None
+
+
+def _values(text: str) -> Any:
+    """A line that an export wrote holds what was stored, so the limits on typed text are not for it."""
+    if text.startswith((' {"row": ', ' {"source": ')):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return safe_yaml.load(text, max_chars=MAX_YAML_CHARS)
 
 
 def _documents(file: IO[bytes], start: Place) -> Iterator[tuple[Place, bytes]]:
@@ -84,8 +96,8 @@ def _documents(file: IO[bytes], start: Place) -> Iterator[tuple[Place, bytes]]:
 
 def _entry(values: Any) -> Entry:
     if isinstance(values, dict) and "timeliness_export" in values:
-        if str(version := values["timeliness_export"]) != str(FORMAT_VERSION):
-            raise ValueError(f"The file has format {version!r:.20}, and this release reads {FORMAT_VERSION}.")
+        if str(version := values["timeliness_export"]) not in map(str, READABLE_FORMATS):
+            raise ValueError(f"The file has format {version!r:.20}, and this release reads up to {FORMAT_VERSION}.")
         return Header.model_validate(values)
     if isinstance(values, dict) and "source" in values:
         return Source.model_validate(values)

@@ -78,7 +78,7 @@ def _rule_text(tx: Transaction, name: str, known: Row | None, warn: Callable[[st
 
 def _history(ledger: Ledger, name: str) -> Iterator[Entry]:
     # What is recorded while the export runs is left out, so that the rows fit the standing.
-    source, until = _snapshot(ledger, name)
+    source, open_outage, until = _snapshot(ledger, name)
     for row in _rows(ledger, tables.rule, source["id"]):
         yield _entry(entries.RuleVersion, row)
     yield _entry(entries.PresentStanding, source)
@@ -86,14 +86,20 @@ def _history(ledger: Ledger, name: str) -> Iterator[Entry]:
         yield _entry(entries.PastStanding, row)
     for row in _rows(ledger, tables.delivery, source["id"], tables.delivery.c.recorded_at <= until):
         yield _entry(entries.Delivery, row)
+    for row in _rows(ledger, tables.outage, source["id"], tables.outage.c.closed_at <= until):
+        yield _entry(entries.Outage, row)
+    if open_outage:
+        yield _entry(entries.Outage, open_outage)
     for row in _rows(ledger, tables.alert, source["id"], tables.alert.c.raised_at <= until):
-        yield _entry(entries.Alert, {**row, "messages": _messages(ledger, row["id"])})
+        # One that was closed while the export ran goes with the outage, which is open in it.
+        closed_at = row["closed_at"] if row["closed_at"] and row["closed_at"] <= until else None
+        yield _entry(entries.Alert, {**row, "closed_at": closed_at, "messages": _messages(ledger, row["id"])})
 
 
 @writes
-def _snapshot(tx: Transaction, name: str) -> tuple[Row, datetime]:
+def _snapshot(tx: Transaction, name: str) -> tuple[Row, Row | None, datetime]:
     with locked(tx, name) as source:
-        return dict(source.columns), source.now
+        return source.stored, source.stored_outage, source.now
 
 
 @reads
@@ -104,7 +110,9 @@ def _messages(tx: Transaction, alert_id: int) -> list[entries.Message]:
 
 def _rows(ledger: Ledger, table: Table, source_id: int, *conditions: ColumnElement[bool]) -> Iterator[Row]:
     """Page by page, along the index that starts with the source."""
-    time = next(table.c[name] for name in ("delivered_at", "valid_until", "raised_at", "id") if name in table.c)
+    time = next(
+        table.c[name] for name in ("delivered_at", "valid_until", "raised_at", "ended_at", "id") if name in table.c
+    )
     query = select(table).where(table.c.source_id == source_id, *conditions).order_by(time, table.c.id).limit(_PAGE)
     fetch = reads(lambda tx, page: tx.db.execute(page).mappings().all())
     rows = fetch(ledger, query)
@@ -116,4 +124,4 @@ def _rows(ledger: Ledger, table: Table, source_id: int, *conditions: ColumnEleme
 
 
 def _entry(model: type[Model], row: Row) -> Model:
-    return model.model_validate({name: row[name] for name in model.model_fields})
+    return model.model_validate({name: row[name] for name in model.model_fields if name in row})

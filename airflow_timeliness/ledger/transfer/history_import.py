@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any
 
@@ -23,8 +23,12 @@ from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batch
 from airflow_timeliness.ledger.deliveries.assets import record_events
 from airflow_timeliness.ledger.deliveries.judge import OUTCOMES_KEPT, delivery_columns, request_digest, with_outcome
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
-from airflow_timeliness.ledger.sources.lock import LockedSource, locked, past_standing_row, standing_columns
+from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.problems import Problem, problem_text
 from airflow_timeliness.ledger.sources.rulebook import follow_variable
+from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.ledger.sources.stored_state import past_standing_row, standing_columns
+from airflow_timeliness.ledger.transfer.imported_outages import replace_outages
 from airflow_timeliness.ledger.transfer.past_deliveries import (
     MOST_DELIVERIES,
     LeftOut,
@@ -33,6 +37,8 @@ from airflow_timeliness.ledger.transfer.past_deliveries import (
     in_order,
     not_yet_stored,
 )
+from airflow_timeliness.schedule.events import OutageEnded
+from airflow_timeliness.schedule.outage import Ending
 from airflow_timeliness.schedule.state import Judgement, SourceState
 from airflow_timeliness.schedule.terms import Run, Skip
 
@@ -81,6 +87,7 @@ class _Batch:
     added: list[dict[str, Any]] = field(default_factory=list)
     judged_again: list[dict[str, Any]] = field(default_factory=list)
     standings: list[dict[str, Any]] = field(default_factory=list)
+    outages: list[OutageEnded] = field(default_factory=list)
 
 
 def import_history(
@@ -123,7 +130,7 @@ def import_history(
 def _find_target(tx: Transaction, name: str) -> _Target:
     with locked(tx, name, create=True) as source:
         follow_variable(source)
-        if error := source.columns["rule_error"]:
+        if error := problem_text(source, Problem.INVALID_RULE):
             raise LedgerError(f"Nothing was imported, as the source's rule is invalid. {error}")
         record_events(source)
         first_seen_at, asset_since = source.columns["first_seen_at"], source.columns["asset_since"]
@@ -153,6 +160,10 @@ def _judge_and_store(
     followed_at = [*(delivery.at for delivery in history[1:]), None]
     watched_since = target.watched_since
     state, outcomes, position = SourceState.blank(target.state.rule, min(history[0].at, watched_since)), "", 0
+    if history[0].at > watched_since and state.rule.enabled:
+        state = state.restarted(watched_since).skipping(target.skips, watched_since)
+    last_imported_at = next(delivery.at for delivery in reversed(history) if delivery.imported)
+    outages_until = _outages_change_until(target, history, last_imported_at)
     held_back: dict[str, Any] = {}
     for deliveries in track(list(batches(history, BATCH_SIZE))):
         batch = _Batch(max(deliveries[0].at, new[0].at), followed_at[position + len(deliveries) - 1])
@@ -165,12 +176,26 @@ def _judge_and_store(
                 _note_standing(batch, target, state, outcomes, delivery.at, until)
             if delivery.at < watched_since and (until is None or until >= watched_since):
                 state = _at_start_of_watching(state, target)
+        # An outage that ends at the very start of the next batch waits for that one.
+        ended = [event for event in state.events if isinstance(event, OutageEnded) and event.at >= batch.start]
+        state = replace(state, events=tuple(event for event in ended if batch.end and event.at >= batch.end))
+        outages_end = min(filter(None, (batch.end, outages_until)), default=None)
+        batch.outages = [event for event in ended if outages_end is None or event.at < outages_end]
         if batch.added and not held_back:
             held_back = batch.added.pop(0)
-        if batch.added or batch.judged_again or batch.standings:
-            _store(ledger, target, batch)
+        if batch.added or batch.judged_again or batch.standings or outages_end is None or batch.start < outages_end:
+            _store(ledger, target, batch, outages_end)
     newest_id = max((delivery.id or 0 for delivery in stored), default=0)
-    _finish(ledger, target, held_back, state, newest_id, len(new), by)
+    _finish(ledger, target, held_back, state, newest_id, last_imported_at, len(new), by)
+
+
+def _outages_change_until(
+    target: _Target, history: Sequence[PastDelivery], last_imported_at: datetime
+) -> datetime | None:
+    """Outages that end from this moment on were seen live, and the import has nothing to say about them."""
+    if last_imported_at < target.first_seen_at or not target.state.rule.enabled:
+        return target.first_seen_at + timedelta.resolution
+    return next((delivery.at + timedelta.resolution for delivery in history if delivery.at > last_imported_at), None)
 
 
 def _note_delivery(batch: _Batch, target: _Target, delivery: PastDelivery, judgement: Judgement, now: datetime) -> None:
@@ -204,11 +229,13 @@ def _at_start_of_watching(state: SourceState, target: _Target) -> SourceState:
     was_enabled_later = since > target.first_seen_at
     if state.last_delivered_at and not was_enabled_later and not state.is_overdue(since):
         return replace(state, since=state.last_delivered_at)
-    return replace(state, since=since, due=state.schedule.start(since, state.memory), advice="")
+    if state.is_overdue(target.first_seen_at):
+        state = state.ending_outage(Ending.RESTARTED, target.first_seen_at, target.skips)
+    return replace(state, due=None).restarted(since)
 
 
 @writes
-def _store(tx: Transaction, target: _Target, batch: _Batch) -> None:
+def _store(tx: Transaction, target: _Target, batch: _Batch, outages_end: datetime | None) -> None:
     with locked(tx, target.name) as source:
         in_span = [_delivery.delivered_at >= batch.start, *([_delivery.delivered_at < batch.end] if batch.end else [])]
         _require_imported(source, target, len(batch.judged_again), *in_span)
@@ -218,6 +245,7 @@ def _store(tx: Transaction, target: _Target, batch: _Batch) -> None:
             tx.db.execute(tables.delivery.update().where(_delivery.id == bindparam("delivery_id")), batch.judged_again)
         if batch.standings:
             _replace_standings(tx, target.id, batch.standings)
+        replace_outages(source, batch.outages, batch.start, outages_end)
 
 
 def _require_imported(source: LockedSource, target: _Target, expected: int, *in_span: ColumnElement[bool]) -> None:
@@ -240,7 +268,14 @@ def _replace_standings(tx: Transaction, source_id: int, standings: Sequence[dict
 
 @writes
 def _finish(
-    tx: Transaction, target: _Target, oldest: dict[str, Any], replayed: SourceState, newest_id: int, count: int, by: str
+    tx: Transaction,
+    target: _Target,
+    oldest: dict[str, Any],
+    replayed: SourceState,
+    newest_id: int,
+    last_imported_at: datetime,
+    count: int,
+    by: str,
 ) -> None:
     with locked(tx, target.name) as source:
         _require_imported(source, target, 0, _delivery.delivered_at == oldest["delivered_at"])
@@ -249,7 +284,7 @@ def _finish(
         if (source.state.rule, source.state.since, source.skips) == (replayed.rule, target.state.since, target.skips):
             for delivery in deliveries_where(tx, of_source, _delivery.id > newest_id, ~_delivery.imported):
                 replayed, _ = replayed.deliver(delivery.arrival, source.skips)
-            source.state = _taking_over(source, replayed)
+            _take_over(source, replayed.without_events(), last_imported_at)
         else:
             source.state = source.state.afresh(source.history, source.skips, source.now)
 
@@ -261,9 +296,16 @@ def _finish(
         airflow_tables.audit(tx, "history_imported", by, source=source.name, deliveries=count)
 
 
-def _taking_over(source: LockedSource, replayed: SourceState) -> SourceState:
+def _take_over(source: LockedSource, replayed: SourceState, last_imported_at: datetime) -> None:
     """As ``SourceState.afresh``, which would replay under the lock."""
     live, now = source.state, source.now
     if live.last_delivered_at == replayed.last_delivered_at:
         replayed = replace(replayed, status=live.status)
-    return live.succeeded_by(replayed.skipping(source.skips), source.skips, now)
+    replayed = replayed.skipping(source.skips, replayed.last_delivered_at or now)
+    if replayed.last_delivered_at == last_imported_at and not live.is_overdue(now):
+        # The history has stopped. That raises no alert, but it was an outage, unless one is stored for that time.
+        outage = tables.outage.c
+        later = (outage.source_id == source.id, outage.ended_at > last_imported_at, outage.withdrawn_at.is_(None))
+        if source.tx.db.scalar(select(outage.id).where(*later).limit(1)) is None:
+            source.events += replayed.ending_outage(Ending.RESTARTED, now, source.skips).events
+    source.state = live.learning_from(replayed, source.skips, now)

@@ -6,19 +6,27 @@ import json
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 from sqlalchemy import select
 
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, writes
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads, writes
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.sources.lock import LockedSource, locked
-from airflow_timeliness.ledger.sources.rulebook import current_rule_text, follow_variable, write_rule
+from airflow_timeliness.ledger.sources.lock import locked, unlocked
+from airflow_timeliness.ledger.sources.rulebook import (
+    current_rule_text,
+    follow_variable,
+    writable_rule_text,
+    write_rule,
+)
+from airflow_timeliness.ledger.sources.source import skips_of
 from airflow_timeliness.ledger.transfer import entries, export_file
 from airflow_timeliness.ledger.transfer.export_file import Place
-from airflow_timeliness.ledger.transfer.merging import HistoryMerge
+from airflow_timeliness.ledger.transfer.format_1 import with_outages
+from airflow_timeliness.ledger.transfer.merging import merge_history
+from airflow_timeliness.rules.parsing import parse_rule
 
 
 @dataclass(frozen=True)
@@ -37,16 +45,16 @@ Progress = Callable[[list[Place], str], Iterable[Place]]
 def import_file(
     ledger: Ledger, file: IO[bytes], *, by: str, dry_run: bool = False, progress: Progress = lambda places, _: places
 ) -> list[Change]:
-    """The sources that changed, or would. Each has a transaction of its own, so that recording goes on meanwhile."""
-    places = _places_of_sources(file, loose_names=ledger.engine.name == "mysql")
-    # The rehearsal is the import itself, rolled back: what passes it will not fail half-way.
-    changes = [_import_source(ledger, file, place, by, keep=False) for place in progress(places, "Checking")]
+    """The sources that changed, or would. No source is locked for long, and a dry run locks none."""
+    header, places = _places_of_sources(file, loose_names=ledger.engine.name == "mysql")
+    # The first pass only reads, and finds whatever would stop the second half-way.
+    changes = [_import_source(ledger, file, header, place, None) for place in progress(places, "Checking")]
     if not dry_run:
-        changes = [_import_source(ledger, file, place, by, keep=True) for place in progress(places, "Importing")]
+        changes = [_import_source(ledger, file, header, place, by) for place in progress(places, "Importing")]
     return [change for change in changes if change != Change(change.source, "kept", 0, 0, 0)]
 
 
-def _places_of_sources(file: IO[bytes], *, loose_names: bool) -> list[Place]:
+def _places_of_sources(file: IO[bytes], *, loose_names: bool) -> tuple[entries.Header, list[Place]]:
     stream = export_file.read(file, Place())
     _, header = next(stream, (None, None))
     if not isinstance(header, entries.Header):
@@ -66,7 +74,7 @@ def _places_of_sources(file: IO[bytes], *, loose_names: bool) -> list[Place]:
         last = entry
     if header.history and not isinstance(last, entries.End):
         raise LedgerError("The file ends before its last line. Export or copy it again.")
-    return list(places.values())
+    return header, list(places.values())
 
 
 def _as_mysql_compares(name: str) -> str:
@@ -75,26 +83,28 @@ def _as_mysql_compares(name: str) -> str:
     )
 
 
-@writes
-def _import_source(tx: Transaction, file: IO[bytes], place: Place, by: str, *, keep: bool) -> Change:
+def _import_source(ledger: Ledger, file: IO[bytes], header: entries.Header, place: Place, by: str | None) -> Change:
+    """With nobody to do it ``by``, it only says what would change."""
     stream = (entry for _, entry in export_file.read(file, place))
     entry = next(stream)
     assert isinstance(entry, entries.Source)
+    rows = _history_rows(stream)
+    if header.timeliness_export == 1:
+        rows = with_outages(rows, entry.skips)
     try:
-        with locked(tx, entry.source, create=True) as source:
-            skips = _merge_skips(source, entry.skips)
-            rule = _merge_rule(source, entry.rule, by)
-            if skips:
-                source.state = source.state.restoring(source.history, source.skips, source.now).skipping(source.skips)
-            added = HistoryMerge(source).take(_history_rows(stream))
+        rule, skips = _merge_rule_and_skips(ledger, entry, by) if by else _compare_rule_and_skips(ledger, entry)
+        added = merge_history(ledger, entry.source, rows, dry_run=by is None)
     except (LedgerError, ValueError) as error:
         raise place.error(error) from None
     change = Change(entry.source, rule, skips, added[entries.Delivery], added[entries.Alert])
-    if skips or change.deliveries or change.alerts:
-        airflow_tables.audit(tx, "imported", by, **vars(change))
-    if not keep:
-        tx.db.rollback()
+    if by and (skips or change.deliveries or change.alerts):
+        _audit(ledger, change, by)
     return change
+
+
+@writes
+def _audit(tx: Transaction, change: Change, by: str) -> None:
+    airflow_tables.audit(tx, "imported", by, **vars(change))
 
 
 def _history_rows(stream: Iterator[entries.Entry]) -> Iterator[entries.HistoryRow]:
@@ -104,32 +114,56 @@ def _history_rows(stream: Iterator[entries.Entry]) -> Iterator[entries.HistoryRo
         yield entry
 
 
-def _merge_rule(source: LockedSource, rule: str | dict[str, Any] | None, by: str) -> str:
-    current = current_rule_text(source.tx, source.name)
-    text = json.dumps(rule, ensure_ascii=False) if isinstance(rule, dict) else rule
-    if text is None or text == current.text:
-        follow_variable(source)
-        outcome = "kept"
-    else:
-        write_rule(source, text, by=by)
-        outcome = "changed" if current.origin else "added"
-    source.ensure_deadline()
-    return outcome
+@reads
+def _compare_rule_and_skips(tx: Transaction, entry: entries.Source) -> tuple[str, int]:
+    source = unlocked(tx, entry.source)
+    return _rule_change(tx, entry), len(_changed_skips(tx, source.id if source else None, entry.skips))
 
 
-def _merge_skips(source: LockedSource, skips: list[entries.Skip]) -> int:
-    skip = tables.skip.c
-    stored = source.tx.db.execute(select(tables.skip).where(skip.source_id == source.id))
-    known = {(row.starts_at, row.ends_at, row.declared_at): row for row in stored}
-    changed = 0
-    for key, entry in {(entry.starts_at, entry.ends_at, entry.declared_at): entry for entry in skips}.items():
-        if key not in known:
-            source.tx.insert(tables.skip, source_id=source.id, **entry.model_dump())
-        elif entry.cancelled_at and not known[key].cancelled_at:
-            # It was in force here until now, and its past deadlines must not come back.
-            cancellation = {"cancelled_at": source.now, "cancelled_by": entry.cancelled_by}
-            source.tx.db.execute(tables.skip.update().where(skip.id == known[key].id).values(cancellation))
+@writes
+def _merge_rule_and_skips(tx: Transaction, entry: entries.Source, by: str) -> tuple[str, int]:
+    rule_change = _rule_change(tx, entry)
+    with locked(tx, entry.source, create=True) as source:
+        skips = _changed_skips(tx, source.id, entry.skips)
+        for skip, stored_id in skips:
+            if stored_id is None:
+                tx.insert(tables.skip, source_id=source.id, **skip.model_dump())
+            else:
+                # It was in force here until now, and its past deadlines must not come back.
+                tx.update_all(tables.skip, {stored_id: {"cancelled_at": source.now, "cancelled_by": skip.cancelled_by}})
+        source.skips = skips_of(tx, [source.id])[source.id]
+        if rule_change == "kept":
+            follow_variable(source)
         else:
-            continue
-        changed += 1
-    return changed
+            write_rule(source, _rule_text(entry) or "", by=by)
+        source.ensure_deadline()
+        if skips:
+            restored = source.state.restoring(source.history, source.skips, source.now)
+            source.state = restored.skipping(source.skips, source.now)
+    return rule_change, len(skips)
+
+
+def _rule_text(entry: entries.Source) -> str | None:
+    return json.dumps(entry.rule, ensure_ascii=False) if isinstance(entry.rule, dict) else entry.rule
+
+
+def _rule_change(tx: Transaction, entry: entries.Source) -> str:
+    text = _rule_text(entry)
+    if text is None or text == current_rule_text(tx, entry.source).text:
+        return "kept"
+    parse_rule(text)
+    return "changed" if writable_rule_text(tx, entry.source).origin else "added"
+
+
+def _changed_skips(
+    tx: Transaction, source_id: int | None, skips: list[entries.Skip]
+) -> list[tuple[entries.Skip, int | None]]:
+    """Those that are new, and those that have been cancelled since they were stored, with the stored one's id."""
+    stored = tx.db.execute(select(tables.skip).where(tables.skip.c.source_id == source_id))
+    known = {(row.starts_at, row.ends_at, row.declared_at): row for row in stored}
+    offered = {(skip.starts_at, skip.ends_at, skip.declared_at): skip for skip in skips}
+    return [
+        (skip, known[key].id if key in known else None)
+        for key, skip in offered.items()
+        if key not in known or (skip.cancelled_at and not known[key].cancelled_at)
+    ]

@@ -1,161 +1,265 @@
-"""Adds an exported history to a source, without repeating a row, an alert or an outage."""
+"""Adds an exported history to a source, without repeating a row, an alert or an outage.
+
+Each batch has a transaction of its own, so that no sweep waits for it. An import that is cut short is finished by
+running it again.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
-from datetime import datetime, timedelta
-from operator import attrgetter
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import TypeVar
 
-from sqlalchemy import Table, func, select
+from sqlalchemy import func, select
 
+from airflow_timeliness.ledger.alerts.of_events import OUTAGE_KINDS
+from airflow_timeliness.ledger.alerts.outages import stored_outage
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import batches
-from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.sources.lock import (
-    OUTAGE_KINDS,
-    LockedSource,
-    past_standing_row,
-    rule_columns,
-    stored_state,
-)
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads, writes
+from airflow_timeliness.ledger.errors import Conflict, LedgerError
+from airflow_timeliness.ledger.sources.lock import locked, unlocked
+from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.ledger.sources.stored_state import past_standing_row, rule_columns, stored_state, with_memory
 from airflow_timeliness.ledger.transfer import entries
-from airflow_timeliness.ledger.transfer.history_import import deliveries_where
-from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery, not_yet_stored
-from airflow_timeliness.rules.models import Rule
-from airflow_timeliness.rules.parsing import parse_rule
+from airflow_timeliness.ledger.transfer.new_rows import Destination
+from airflow_timeliness.rules.parsing import stored_rule
+from airflow_timeliness.schedule.events import OutageEnded
+from airflow_timeliness.schedule.outage import Ending, Outage
+from airflow_timeliness.schedule.state import SourceState
 
 _BATCH = 500
-_RECORDER_LAG = timedelta(hours=1)
+_NO_SOURCE = 0
+Row = TypeVar("Row")
+_alert, _outage = tables.alert.c, tables.outage.c
 
 
-class HistoryMerge:
-    def __init__(self, source: LockedSource) -> None:
-        self._source = source
-        self._db = source.tx.db
-        # What an as-of view has shown of the time since then must stay as it is.
-        past = tables.past_standing.c
-        oldest = select(past.valid_from).where(past.source_id == source.id).order_by(past.valid_until).limit(1)
-        first_seen_at: datetime = source.columns["first_seen_at"]
-        self._watched_from: datetime = min(self._db.scalar(oldest) or first_seen_at, first_seen_at)
-        # A history that was imported here from a task or a file tells of the same deliveries under other identities.
-        self._last_stored_id = self._db.scalar(select(func.max(tables.delivery.c.id))) or 0
-        self._rules: dict[int, entries.RuleVersion] = {}
-        self._rule_ids: dict[int, int] = {}
-        self._present: entries.PresentStanding | None = None
-        self._deliveries: dict[str, dict[str, Any]] = {}
-        self._standings: list[dict[str, Any]] = []
-        self._open_alerts: list[tuple[int, str]] = []
-        self._added: Counter[type] = Counter()
+@dataclass
+class _Merge:
+    name: str
+    to: Destination
+    own_claim: tuple[datetime, datetime] | None
+    """The deadline of the outage that is open here, and when it was alerted."""
+    rules: dict[int, entries.RuleVersion] = field(default_factory=dict)
+    oldest: datetime | None = None
+    # What is still open over there, or here, waits for the last transaction, in which the source's state changes.
+    present: entries.PresentStanding | None = None
+    open_outage: entries.Outage | None = None
+    end_of_own_outage: entries.Outage | None = None
+    open_alerts: list[entries.Alert] = field(default_factory=list)
 
-    def take(self, rows: Iterable[entries.HistoryRow]) -> Counter[type]:
-        """Returns how many rows of each kind were new."""
-        for row in rows:
-            match row:
-                case entries.RuleVersion():
-                    self._rules[row.id] = row
-                case entries.PresentStanding():
-                    self._present = row
-                    self._add_standing(row, self._watched_from)
-                case entries.PastStanding():
-                    self._add_standing(row, min(row.valid_until, self._watched_from))
-                case entries.Delivery():
-                    self._add_delivery(row)
-                case entries.Alert():
-                    self._add_alert(row)
-            if len(self._deliveries) + len(self._standings) >= _BATCH:
-                self._flush()
-        self._flush()
-        if self._present and self._added.total():
-            self._carry_on_from(self._present)
-        return self._added
+    def holds_back(self, row: entries.HistoryRow, now: datetime) -> bool:
+        """Checks the row, and keeps it if it belongs in no batch."""
+        if isinstance(row, entries.PastStanding | entries.PresentStanding | entries.Alert):
+            self.version(row.rule_id)
+        if isinstance(row, entries.PastStanding | entries.PresentStanding):
+            self.oldest = min(self.oldest or row.valid_from, row.valid_from)
+        match row:
+            case entries.RuleVersion():
+                self.rules[row.id] = row
+            case entries.PresentStanding():
+                self.present = row
+                self.their_state()
+            case entries.Delivery() if row.delivered_at > now:
+                raise LedgerError(f"A delivery lies in the future, at {row.delivered_at.isoformat()}.")
+            case entries.Outage(ended_at=None):
+                self.open_outage = row
+            case entries.Outage() if (row.deadline, row.alerted_at) == self.own_claim:
+                self.end_of_own_outage = row
+            case entries.Alert(closed_at=None):
+                self.open_alerts.append(row)
+            case _:
+                return False
+        return True
 
-    def _add_standing(self, standing: entries.PastStanding | entries.PresentStanding, until: datetime) -> None:
-        if standing.valid_from < until:
-            values = vars(standing) | {"rule_id": self._stored_rule(standing.rule_id)}
-            self._standings.append(past_standing_row(self._source.id, values, until))
-            self._source.columns["first_seen_at"] = min(self._source.columns["first_seen_at"], standing.valid_from)
-
-    def _add_delivery(self, delivery: entries.Delivery) -> None:
-        if delivery.delivered_at > self._source.now:
-            raise LedgerError(f"A delivery lies in the future, at {delivery.delivered_at.isoformat()}.")
-        known_from = delivery.recorded_at if delivery.recorded_at < self._watched_from else self._source.now
-        row = vars(delivery) | {"source_id": self._source.id, "recorded_at": known_from}
-        self._deliveries[delivery.request_digest] = row
-
-    def _flush(self) -> None:
-        self._insert(tables.delivery, self._new_deliveries(), entries.Delivery)
-        self._insert(tables.past_standing, self._standings, entries.PastStanding)
-        self._deliveries, self._standings = {}, []
-
-    def _new_deliveries(self) -> list[dict[str, Any]]:
-        delivery = tables.delivery.c
-        of_source = delivery.source_id == self._source.id
-        in_batch = delivery.request_digest.in_(self._deliveries)
-        known = set(self._db.scalars(select(delivery.request_digest).where(of_source, in_batch)))
-        offered = [
-            PastDelivery(row["delivered_at"], dag_id=row["dag_id"], run_id=row["run_id"], request_digest=digest)
-            for digest, row in self._deliveries.items()
-            if digest not in known
-        ]
-        if not offered:
-            return []
-        offered.sort(key=attrgetter("at"))
-        near = delivery.delivered_at.between(offered[0].at - _RECORDER_LAG, offered[-1].at + _RECORDER_LAG)
-        imported = deliveries_where(
-            self._source.tx, of_source, near, delivery.imported, ~in_batch, delivery.id <= self._last_stored_id
-        )
-        return [self._deliveries[str(new.request_digest)] for new in not_yet_stored(offered, imported)]
-
-    def _insert(self, table: Table, rows: list[dict[str, Any]], kind: type) -> None:
-        if rows:
-            self._db.execute(table.insert(), rows)
-            self._added[kind] += len(rows)
-
-    def _add_alert(self, entry: entries.Alert) -> None:
-        alert = tables.alert.c
-        same = (alert.source_id == self._source.id, alert.raised_at == entry.raised_at, alert.kind == entry.kind)
-        if self._db.scalar(select(alert.id).where(*same, alert.summary == entry.summary).limit(1)):
-            return
-        values = entry.model_dump(exclude={"messages"}) | {"rule_id": self._stored_rule(entry.rule_id)}
-        alert_id = self._source.tx.insert(
-            tables.alert, source_id=self._source.id, source_name=self._source.name, **values
-        )
-        self._insert(tables.message, [vars(sent) | {"alert_id": alert_id} for sent in entry.messages], entries.Message)
-        self._added[entries.Alert] += 1
-        if entry.closed_at is None:
-            self._open_alerts.append((alert_id, entry.kind))
-
-    def _rule(self, id_in_file: int) -> Rule:
-        if id_in_file not in self._rules:
+    def version(self, id_in_file: int) -> entries.RuleVersion:
+        if id_in_file not in self.rules:
             raise LedgerError(f"Its history refers to rule {id_in_file}, which is not in it.")
-        return parse_rule(self._rules[id_in_file].body)
+        return self.rules[id_in_file]
 
-    def _stored_rule(self, id_in_file: int) -> int:
-        if id_in_file not in self._rule_ids:
-            rule, version = self._rule(id_in_file), self._rules[id_in_file]
-            columns = rule_columns(rule, has_variable=version.has_variable) | {"seen_at": version.seen_at}
-            self._rule_ids[id_in_file] = self._source.tx.insert(tables.rule, source_id=self._source.id, **columns)
-        return self._rule_ids[id_in_file]
+    def their_state(self, outage: Outage | None = None) -> SourceState:
+        assert self.present is not None
+        try:
+            state = stored_state(stored_rule(self.version(self.present.rule_id).body), vars(self.present), outage)
+            return with_memory(state, self.present.memory)
+        except (KeyError, TypeError, ValueError) as error:
+            raise LedgerError(f"Its standing is damaged ({error!r:.200}).") from None
 
-    def _carry_on_from(self, theirs: entries.PresentStanding) -> None:
-        """Take over their pending deadline and outage, unless deliveries here are newer than theirs."""
-        source, own = self._source, self._source.state
-        has_own_outage = source.columns["missed_at"] is not None
-        is_behind = own.last_delivered_at and own.last_delivered_at > (theirs.last_delivered_at or self._watched_from)
-        if is_behind:
-            source.state = own.afresh(source.history, source.skips, source.now)
-        else:
-            try:
-                state = stored_state(self._rule(theirs.rule_id), vars(theirs))
-            except (KeyError, TypeError) as error:
-                raise LedgerError(f"Its standing is damaged ({error!r}).") from None
-            source.state = state.under(own.rule, source.history, source.skips, source.now).skipping(source.skips)
+
+def merge_history(ledger: Ledger, name: str, rows: Iterable[entries.HistoryRow], *, dry_run: bool) -> Counter[type]:
+    """Returns how many rows of each kind were new, or would be."""
+    merge, take = _begin(ledger, name), _count if dry_run else _store
+    added: Counter[type] = Counter()
+    batch: list[entries.HistoryRow] = []
+    for row in rows:
+        if not merge.holds_back(row, ledger.clock()):
+            batch.append(row)
+        if len(batch) >= _BATCH:
+            added, batch = added + take(ledger, merge, batch), []
+    if batch:
+        added += take(ledger, merge, batch)
+    if dry_run and merge.open_alerts:
+        added += _count(ledger, merge, merge.open_alerts)
+    if not dry_run and merge.present:
+        added += _finish(ledger, merge, merge.present, has_added=bool(added))
+    return added
+
+
+@reads
+def _begin(tx: Transaction, name: str) -> _Merge:
+    last_delivery_id = tx.db.scalar(select(func.max(tables.delivery.c.id))) or 0
+    source = unlocked(tx, name)
+    if source is None:
+        return _Merge(name, Destination(_NO_SOURCE, tx.now(), last_delivery_id), None)
+    outage = source.state.outage
+    own_claim = (outage.due.deadline, outage.alerted_at) if outage and outage.alerted_at else None
+    return _Merge(name, Destination(source.id, source.columns["first_seen_at"], last_delivery_id), own_claim)
+
+
+def _new_rows(tx: Transaction, to: Destination, rows: Sequence[entries.HistoryRow]) -> list[entries.HistoryRow]:
+    return [
+        *to.new_standings(tx, _of(entries.PastStanding, rows)),
+        *to.new_deliveries(tx, _of(entries.Delivery, rows)),
+        *to.new_outages(tx, _of(entries.Outage, rows)),
+        *to.new_alerts(tx, _of(entries.Alert, rows)),
+    ]
+
+
+def _of(kind: type[Row], rows: Iterable[object]) -> list[Row]:
+    return [row for row in rows if isinstance(row, kind)]
+
+
+@reads
+def _count(tx: Transaction, merge: _Merge, rows: Sequence[entries.HistoryRow]) -> Counter[type]:
+    return Counter(map(type, _new_rows(tx, merge.to, rows)))
+
+
+@writes
+def _store(tx: Transaction, merge: _Merge, rows: Sequence[entries.HistoryRow]) -> Counter[type]:
+    with locked(tx, merge.name) as source:
+        return _insert_new(source, merge, rows)
+
+
+def _insert_new(source: LockedSource, merge: _Merge, rows: Sequence[entries.HistoryRow]) -> Counter[type]:
+    if source.id != merge.to.id:
+        raise Conflict(f"{merge.name!r} was deleted during the import. Run the import again.")
+    tx, its = source.tx, {"source_id": source.id}
+    new = _new_rows(tx, merge.to, rows)
+    standings, alerts = _of(entries.PastStanding, new), _of(entries.Alert, new)
+    in_file = {row.rule_id for row in standings} | {row.rule_id for row in alerts}
+    rule_ids = {id_: _rule_id(source, merge.version(id_)) for id_ in sorted(in_file)}
+
+    def known(moment: datetime) -> datetime:
+        """As-of views of the time that the source was watched here did not show it."""
+        return moment if moment < merge.to.first_seen_at else source.now
+
+    alert_ids = tx.insert_all(
+        tables.alert,
+        [
+            row.model_dump(exclude={"messages"}) | its | {"source_name": source.name, "rule_id": rule_ids[row.rule_id]}
+            for row in alerts
+        ],
+    )
+    by_table = {
+        tables.past_standing: [
+            past_standing_row(source.id, vars(row) | {"rule_id": rule_ids[row.rule_id]}, row.valid_until)
+            for row in standings
+        ],
+        tables.delivery: [
+            vars(row) | its | {"recorded_at": known(row.recorded_at)} for row in _of(entries.Delivery, new)
+        ],
+        tables.outage: [vars(row) | its | {"known_from": known(row.known_from)} for row in _of(entries.Outage, new)],
+        tables.message: [
+            vars(message) | {"alert_id": alert_id}
+            for alert_id, alert in zip(alert_ids, alerts, strict=True)
+            for message in alert.messages
+        ],
+    }
+    for table, values in by_table.items():
+        if values:
+            tx.db.execute(table.insert(), values)
+    return Counter(map(type, new))
+
+
+def _rule_id(source: LockedSource, version: entries.RuleVersion) -> int:
+    rule = tables.rule.c
+    columns = rule_columns(stored_rule(version.body), has_variable=version.has_variable)
+    same = select(rule.id).where(rule.source_id == source.id, rule.seen_at == version.seen_at)
+    found = source.tx.db.scalar(same.where(rule.body == columns["body"]).limit(1))
+    return found or source.tx.insert(tables.rule, source_id=source.id, seen_at=version.seen_at, **columns)
+
+
+@writes
+def _finish(tx: Transaction, merge: _Merge, theirs: entries.PresentStanding, *, has_added: bool) -> Counter[type]:
+    """Take over their pending deadline and outage, unless deliveries here are newer than theirs."""
+    with locked(tx, merge.name) as source:
+        newest_alert = tx.db.scalar(select(func.max(_alert.id))) or 0
+        last_standing = entries.PastStanding.model_validate(
+            theirs.model_dump(include=set(tables.STANDING)) | {"valid_until": merge.to.first_seen_at}
+        )
+        added = _insert_new(source, merge, [last_standing, *merge.open_alerts])
+        own_last, their_last = source.state.last_delivered_at, theirs.last_delivered_at
+        if not (added or has_added or (their_last and (own_last is None or own_last < their_last))):
+            return added
+        source.columns["first_seen_at"] = min(filter(None, [source.columns["first_seen_at"], merge.oldest]))
+        _end_own_outage(source, merge)
+        their_outage = _insert_open_outage(source, merge.open_outage)
+        _link_alerts(source, their_outage, newest_alert)
+        is_behind = bool(own_last and own_last > (their_last or merge.to.first_seen_at))
+        _carry_on(source, merge.their_state(their_outage), is_behind=is_behind)
+        if not is_behind:
             source.columns |= theirs.model_dump(include={"outcomes", "last_dag_id"})
-            if not has_own_outage:
-                source.columns |= theirs.model_dump(include={"missed_at", "remind_at"})
-        outage_goes_on = source.columns["missed_at"] and not has_own_outage
-        ended = [id_ for id_, kind in self._open_alerts if not (outage_goes_on and kind in OUTAGE_KINDS)]
-        for batch in batches(ended):
-            self._db.execute(tables.alert.update().where(tables.alert.c.id.in_(batch)).values(closed_at=source.now))
+        return added
+
+
+def _end_own_outage(source: LockedSource, merge: _Merge) -> None:
+    """It came with an earlier export, and has ended over there, which has sent its closing message."""
+    own, ended = source.state.outage, merge.end_of_own_outage
+    if ended and own and own.id and (own.due.deadline, own.alerted_at) == merge.own_claim:
+        source.tx.update_all(tables.outage, {own.id: ended.model_dump(exclude={"known_from"})})
+        its_open_alerts = tables.alert.update().where(_alert.outage_id == own.id, _alert.closed_at.is_(None))
+        source.tx.db.execute(its_open_alerts.values(closed_at=ended.closed_at))
+        source.state = replace(source.state, outage=None, due=None)
+
+
+def _insert_open_outage(source: LockedSource, entry: entries.Outage | None) -> Outage | None:
+    """None if it is known here already."""
+    if entry is None:
+        return None
+    same = select(_outage.id).where(_outage.source_id == source.id, _outage.deadline == entry.deadline)
+    if source.tx.db.scalar(same.where(_outage.alerted_at.is_not(None)).limit(1)):
+        return None
+    row = vars(entry) | {"source_id": source.id}
+    row["id"] = source.tx.insert(tables.outage, **row)
+    source.stored_outage = source.stored_outage or row
+    return stored_outage(row)
+
+
+def _link_alerts(source: LockedSource, their_outage: Outage | None, newest_before: int) -> None:
+    """Of the alerts that were open over there, only those of an outage that comes along stay open."""
+    db, unlinked = source.tx.db, tables.alert.update().where(_alert.source_id == source.id, _alert.outage_id.is_(None))
+    just_added = unlinked.where(_alert.id > newest_before, _alert.closed_at.is_(None))
+    if their_outage:
+        db.execute(just_added.where(_alert.kind.in_(OUTAGE_KINDS)).values(outage_id=their_outage.id))
+    db.execute(just_added.values(closed_at=source.now))
+    its_outage = select(func.max(_outage.id)).where(_outage.source_id == source.id, _outage.deadline == _alert.deadline)
+    db.execute(unlinked.where(_alert.deadline.is_not(None)).values(outage_id=its_outage.scalar_subquery()))
+
+
+def _carry_on(source: LockedSource, theirs: SourceState, *, is_behind: bool) -> None:
+    own, now, skips = source.state, source.now, source.skips
+    if theirs.outage and (is_behind or (own.outage and own.outage.alerted_at)):
+        # This Airflow knows better, or has told of an outage itself. Theirs lasted until watching began here.
+        ends_at = max(min(source.stored["first_seen_at"], now), theirs.outage.due.deadline)
+        source.events += theirs.ending_outage(Ending.RESTARTED, ends_at, skips).events
+        theirs = replace(theirs, outage=None)
+    if is_behind:
+        source.state = own.afresh(source.history, skips, now)
+        return
+    continued = theirs.under(own.rule, source.history, skips, now).skipping(skips, now)
+    if own.outage and theirs.outage is None:
+        source.state = own.corrected_to(continued, skips, now)
+    else:
+        source.events += [OutageEnded(own.outage, now, Ending.WITHDRAWN)] if own.outage else []
+        source.state = continued

@@ -10,10 +10,11 @@ from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.ledger.airflow.variables import digest
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
-from airflow_timeliness.ledger.sources.lock import latest_arrivals, source_id
+from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.sources.rulebook import current_rule_text
+from airflow_timeliness.ledger.sources.stored_state import latest_arrivals
 from airflow_timeliness.rules.models import Learned, Rule
-from airflow_timeliness.rules.parsing import parse_rule
+from airflow_timeliness.rules.parsing import parse_rule, stored_rule
 from airflow_timeliness.schedule.terms import Arrival, Skip
 
 
@@ -42,4 +43,4 @@ def stated_rule(tx: Transaction, name: str) -> Rule | None:
     source, rule = tables.source.c, tables.rule.c
     in_force = select(rule.body).where(rule.id == source.rule_id, rule.has_variable, source.name_digest == digest(name))
     body = tx.db.scalar(in_force)
-    return parse_rule(body) if body else None
+    return stored_rule(body) if body else None

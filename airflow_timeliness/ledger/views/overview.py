@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,9 +14,9 @@ from sqlalchemy import ColumnElement, Select, Subquery, case, func, or_, select,
 
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.alerts.listing import still_open
+from airflow_timeliness.ledger.alerts.of_events import OUTAGE_KINDS
 from airflow_timeliness.ledger.db import letter_case, tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
-from airflow_timeliness.ledger.sources.lock import OUTAGE_KINDS
 from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.status import (
     SourceStatus,
@@ -26,8 +27,7 @@ from airflow_timeliness.ledger.views.status import (
     viewed_moment,
     with_rule,
 )
-from airflow_timeliness.rules.parsing import parse_rule
-from airflow_timeliness.schedule.terms import Status
+from airflow_timeliness.schedule.terms import Status, has_passed
 
 MOST_LABELS = 1000
 
@@ -145,7 +145,7 @@ def _ranked(tx: Transaction, selection: Selection, as_of: datetime | None, momen
     disabled = tables.rule.alias("disabled").c
     is_disabled = row.deadline.is_(None) & row.rule_id.in_(select(disabled.id).where(~disabled.enabled))
     rank = case(
-        (row.deadline < moment, _RANK[Severity.OVERDUE]),
+        (has_passed(row.deadline, moment), _RANK[Severity.OVERDUE]),
         (row.rule_error.is_not(None), _RANK[Severity.INVALID_RULE]),
         (is_disabled, _RANK[Severity.NOT_TRACKED]),
         (row.last_status == Status.DELAYED.value, _RANK[Severity.DELAYED]),
@@ -180,7 +180,7 @@ def _page(ranked: Subquery, severity: Severity | None, limit: int, offset: int) 
 
 
 def _listed(tx: Transaction, rows: Sequence[AnyRow], as_of: datetime | None, moment: datetime) -> list[OverviewRow]:
-    overdue = [row for row in rows if row.deadline and row.deadline < moment]
+    overdue = [row for row in rows if row.deadline and has_passed(row.deadline, moment)]
     alerts = _outage_alerts(tx, [row.source_id for row in overdue], as_of, moment)
     skips = _skipped_until(tx, rows, moment)
     dags = {row.last_dag_id for row in rows if row.last_dag_id and not as_of}
@@ -249,7 +249,7 @@ def get_detail(tx: Transaction, name: str, *, as_of: datetime | None = None) -> 
     [listed] = _listed(tx, [row], as_of, moment)
     body = tx.db.execute(select(_rule.body).where(_rule.id == row.rule_id)).scalar_one()
     origin = tx.db.scalar(select(tables.source.c.variable_origin).where(tables.source.c.id == row.source_id))
-    return SourceDetail(**dict(listed), definition=parse_rule(body).as_mapping(), origin=origin, moment=moment)
+    return SourceDetail(**dict(listed), definition=json.loads(body), origin=origin, moment=moment)
 
 
 @reads

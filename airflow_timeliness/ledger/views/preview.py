@@ -9,13 +9,11 @@ from itertools import islice
 from typing import Self
 
 from pydantic import BaseModel, Field
-from sqlalchemy import select
 
-from airflow_timeliness.ledger.airflow.variables import digest
-from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 from airflow_timeliness.ledger.deliveries.assets import arrival_of, events_before_following
-from airflow_timeliness.ledger.sources.lock import LockedSource, unknown_source
+from airflow_timeliness.ledger.sources.lock import unknown_source, unlocked
+from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.rules.models import Rule
 from airflow_timeliness.rules.parsing import parse_rule, schedule_only
 from airflow_timeliness.schedule.backtest import Backtest, backtest
@@ -67,7 +65,7 @@ class Preview(BaseModel):
 def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
     """Raises a ``RuleError`` for a bad rule. The source need not exist."""
     rule, now = parse_rule(text), tx.now()
-    source = _unlocked(tx, name)
+    source = unlocked(tx, name)
     trial = trial_in_force = None
     if source is None:
         state = SourceState.blank(rule, now).afresh(lambda *_: [], [], now)
@@ -79,7 +77,7 @@ def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
     skips = source.skips if source else []
     if source is None or source.state.rule.asset != rule.asset:
         for event in events_before_following(tx, state, now):
-            state, _ = state.deliver(arrival_of(tx, event), skips)
+            state, _ = state.deliver(arrival_of(tx, event), skips, now)
     return Preview(
         rule=rule.in_words(),
         enabled=rule.enabled,
@@ -105,7 +103,7 @@ def _remembered_trial(rule: Rule, arrivals: tuple[Arrival, ...], skips: tuple[Sk
 @reads
 def next_deadlines(tx: Transaction, name: str) -> list[datetime]:
     """Those still ahead under the rule in force, if nothing is delivered meanwhile."""
-    source = _unlocked(tx, name)
+    source = unlocked(tx, name)
     if source is None:
         raise unknown_source(tx, name)
     return _deadlines(source.state, source.skips, tx.now())
@@ -113,11 +111,5 @@ def next_deadlines(tx: Transaction, name: str) -> list[datetime]:
 
 def _deadlines(state: SourceState, skips: Sequence[Skip], now: datetime) -> list[datetime]:
     if state.is_overdue(now) and (passed := state.plain_skip(now)):
-        state = state.skipping([*skips, passed])
+        state = state.skipping([*skips, passed], now)
     return [due.deadline for due in islice(state.upcoming(skips), DEADLINES_SHOWN)]
-
-
-def _unlocked(tx: Transaction, name: str) -> LockedSource | None:
-    """To read from. Only ``locked`` stores a source."""
-    row = tx.db.execute(select(tables.source).where(tables.source.c.name_digest == digest(name))).mappings().first()
-    return LockedSource(tx, row) if row else None

@@ -5,33 +5,42 @@ from __future__ import annotations
 from datetime import datetime
 
 from pydantic import BaseModel, Field, computed_field
-from sqlalchemy import func, select
+from sqlalchemy import case, func, select
 
-from airflow_timeliness.ledger.alerts.outages import outages_between
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.views.history import known_at
+from airflow_timeliness.ledger.views.outages import outages_between
 from airflow_timeliness.ledger.views.overview import EVERY_SOURCE, Selection
 from airflow_timeliness.ledger.views.status import split_tags, viewed_moment
 from airflow_timeliness.schedule.terms import Status
+
+_delivery = tables.delivery.c
+# Of a delivery that 0.1.0 judged, it is only known whether it moved the deadline.
+_MOVED_THE_DEADLINE = (_delivery.status == Status.IN_TIME.value) & (_delivery.next_deadline > _delivery.deadline)
+_DEADLINES_MET = func.coalesce(_delivery.deadlines_met, case((_MOVED_THE_DEADLINE, 1), else_=0))
 
 
 class Tally(BaseModel):
     in_time: int = 0
     delayed: int = 0
     not_tracked: int = 0
-    outages: int = Field(default=0, description="Those that overlap the period, however they ended.")
+    deadlines_met: float = Field(
+        default=0, description="A delivery that only moves a deadline a little meets part of one."
+    )
+    deadlines_missed: int = Field(default=0, description="Every deadline inside an outage.")
+    outages: int = Field(default=0, description="Those that overlap the period, unless they were withdrawn.")
     outage_seconds: float = Field(default=0, description="Within the period.")
     longest_outage_seconds: float = Field(default=0, description="Within the period.")
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def on_time_share(self) -> float | None:
-        """In Time deliveries, over those plus the outages. So a source that has stopped does not score 100 %."""
-        judged = self.in_time + self.outages
-        return self.in_time / judged if judged else None
+        """The share of deadlines that were met."""
+        deadlines = self.deadlines_met + self.deadlines_missed
+        return self.deadlines_met / deadlines if deadlines else None
 
 
 class SourceTally(Tally):
@@ -69,7 +78,7 @@ def get_report(
     of_source = None if name is None else source_id(tx, name)
     source, rule, delivery = tables.source.c, tables.rule.c, tables.delivery.c
     chosen = select(source.id).join(tables.rule, rule.id == source.rule_id).where(*selection.conditions(source.name))
-    counts = select(delivery.source_id, delivery.status, func.count()).where(
+    counts = select(delivery.source_id, delivery.status, func.count(), func.sum(_DEADLINES_MET)).where(
         delivery.delivered_at.between(start, end), *known_at(as_of)
     )
     if of_source is not None:
@@ -81,13 +90,15 @@ def get_report(
         row.id: SourceTally(source=row.name, owner=row.owner, tags=split_tags(row.tags), rule=row.words)
         for row in tx.db.execute(chosen.add_columns(source.name, rule.owner, rule.tags, rule.words))
     }
-    for id_, status, number in tx.db.execute(counts.group_by(delivery.source_id, delivery.status)):
+    for id_, status, number, met in tx.db.execute(counts.group_by(delivery.source_id, delivery.status)):
         if tally := tallies.get(id_):
             setattr(tally, Status(status).name.lower(), number)
+            tally.deadlines_met = round(tally.deadlines_met + met, 3)
     for outage in outages_between(tx, start, end, of_source, as_of):
         if tally := tallies.get(outage.source_id):
             seconds = (min(outage.ends_at or end, end) - max(outage.starts_at, start)).total_seconds()
             tally.outages += 1
+            tally.deadlines_missed += outage.outage.missed_between(start, end)
             tally.outage_seconds += seconds
             tally.longest_outage_seconds = max(tally.longest_outage_seconds, seconds)
 

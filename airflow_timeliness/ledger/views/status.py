@@ -11,8 +11,9 @@ from sqlalchemy import ColumnElement, Select, Subquery, func, or_, select, union
 from airflow_timeliness.ledger.db import letter_case, tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
 from airflow_timeliness.ledger.errors import LedgerError, NotFound
-from airflow_timeliness.ledger.sources.lock import LONGEST_REACH, reach_span, source_id
-from airflow_timeliness.schedule.terms import Status
+from airflow_timeliness.ledger.sources.lock import source_id
+from airflow_timeliness.ledger.sources.stored_state import LONGEST_REACH, reach_span
+from airflow_timeliness.schedule.terms import Status, has_passed
 
 _BY_INITIAL = {status[0]: status for status in Status}
 # PostgreSQL takes a bare NULL in a subquery for text.
@@ -43,7 +44,7 @@ class SourceStatus(BaseModel):
 
     @classmethod
     def of(cls, row: AnyRow, moment: datetime, *, is_past: bool, **more: object) -> Self:
-        overdue = row.deadline is not None and row.deadline < moment
+        overdue = row.deadline is not None and has_passed(row.deadline, moment)
         status = Status.DELAYED if overdue else row.last_status if row.enabled else Status.NOT_TRACKED
         derived = {
             "source": row.name,

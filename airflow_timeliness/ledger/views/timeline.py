@@ -8,12 +8,12 @@ from heapq import nlargest
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 
-from airflow_timeliness.ledger.alerts.outages import outages_between
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.views.history import ListedDelivery, known_at, listed_deliveries
+from airflow_timeliness.ledger.views.outages import outages_between
 from airflow_timeliness.schedule.terms import Status
 
 MOST_POINTS = 400

@@ -22,6 +22,7 @@ def upgrade() -> None:
     rebuild_outages()
     link_alerts_to_outages()
     add_problems()
+    drop_what_outages_and_problems_replace()
     track_backend_rules_apart()
     let_alerts_outlive_their_source()
     group_and_set_aside_messages()
@@ -187,6 +188,13 @@ def add_problems() -> None:
         FROM timeliness_source s WHERE s.id = :id"""
     for source_id, asset in db.execute(sa.text(unknown)).all():
         db.execute(sa.text(add), {"id": source_id, "digest": hashlib.sha256(asset.encode()).hexdigest()})
+
+
+def drop_what_outages_and_problems_replace() -> None:
+    op.drop_index("timeliness_source_remind_at_ix", "timeliness_source")
+    with altered("source") as source:
+        for column in ("missed_at", "remind_at", "bad_text_digest"):
+            source.drop_column(column)
 
 
 def track_backend_rules_apart() -> None:

@@ -1,0 +1,50 @@
+"""Which alert each event of the state machine raises, and its words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import tzinfo
+
+from airflow_timeliness.common.durations import duration_text
+from airflow_timeliness.common.times import moment_text
+from airflow_timeliness.ledger.alerts.create import NewAlert
+from airflow_timeliness.protocol import AlertKind
+from airflow_timeliness.schedule.events import Event, Missed, OutageEnded, Reminder
+from airflow_timeliness.schedule.outage import Ending
+
+OUTAGE_KINDS = (AlertKind.MISSED, AlertKind.STILL_MISSING, AlertKind.ESCALATED)
+"""The alerts that stay open for as long as their outage does."""
+
+_WHY_RESOLVED = {
+    Ending.SKIPPED: "was skipped",
+    Ending.DISABLED: "was disabled",
+    Ending.RULE_CHANGED: "has a new rule",
+    Ending.DELETED: "was deleted",
+    Ending.RESTARTED: "is watched anew",
+    Ending.WITHDRAWN: "was not late after all",
+}
+
+
+def alert_of(event: Event, name: str, zone: tzinfo, advice: str, heard: Sequence[str]) -> NewAlert | None:
+    """``heard`` are the channels that were told of the event's outage."""
+    outage = event.outage
+    its_deadline = f"its deadline of {moment_text(outage.due.deadline, zone)}"
+    how_late = f"{duration_text(event.at - outage.due.deadline)} after {its_deadline}"
+    about = {"deadline": outage.due.deadline, "outage_id": outage.id, "explanation": outage.due.explanation}
+    match event:
+        case Missed():
+            return NewAlert(AlertKind.MISSED, f"{name} missed {its_deadline}", advice, columns=about)
+        case Reminder():
+            return NewAlert(AlertKind.STILL_MISSING, f"{name} is still missing, {how_late}", advice, columns=about)
+        case OutageEnded(ending=Ending.DELIVERED):
+            return NewAlert(
+                AlertKind.ARRIVED_LATE,
+                f"{name} arrived {how_late}",
+                closes=True,
+                channels=heard if outage.alerted_at else None,
+                columns=about | {"last_delivered_at": event.at},
+            )
+        case OutageEnded() if outage.alerted_at:
+            summary = f"{name} {_WHY_RESOLVED[event.ending]}, which ends the wait for {its_deadline}"
+            return NewAlert(AlertKind.RESOLVED, summary, closes=True, channels=heard, columns=about)
+    return None

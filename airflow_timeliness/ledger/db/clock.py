@@ -1,0 +1,38 @@
+"""How far the clock can be believed. One wrong reading must not delete history, or rewrite it."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, writes
+
+MOST_SKEW = timedelta(minutes=2)
+"""By how much the clocks of two API servers may disagree before one counts as wrong."""
+_JUMP = timedelta(hours=1)
+_clock = tables.clock.c
+
+
+class Reading(NamedTuple):
+    trusted_at: datetime
+    """A moment that has surely come. It follows no jump, and catches up afterwards at twice the speed."""
+    is_behind: bool
+    """The clock is back in a time that sweeps have already been through."""
+
+
+@writes
+def check_clock(tx: Transaction, now: datetime) -> Reading:
+    last = tx.db.execute(select(tables.clock).order_by(_clock.id).limit(1)).first()
+    if last is None:
+        trusted_at = min(now, tx.db.scalar(select(func.max(tables.delivery.c.delivered_at))) or now)
+        tx.insert_first(tables.clock, id=1, read_at=now, trusted_at=trusted_at)
+        return Reading(trusted_at, is_behind=False)
+    elapsed = now - last.read_at
+    gain = 2 * elapsed if timedelta(0) < elapsed <= _JUMP else timedelta(0)
+    # It gives way to a clock that stays behind, as that may have been set right at last.
+    trusted_at = min(last.trusted_at + gain, max(now, last.trusted_at - _JUMP))
+    tx.db.execute(tables.clock.update().where(_clock.id == last.id).values(read_at=now, trusted_at=trusted_at))
+    return Reading(min(trusted_at, now), is_behind=now < trusted_at - MOST_SKEW)

@@ -1,0 +1,118 @@
+"""Stores what happened to locked sources: their outages, the alerts of their events, and how they now stand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from airflow_timeliness.ledger.alerts.create import channels_that_heard, raise_alerts
+from airflow_timeliness.ledger.alerts.of_events import alert_of
+from airflow_timeliness.ledger.alerts.outages import ended_outage_columns, outage_columns
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction
+from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.ledger.sources.stored_state import past_standing_row, standing_columns
+from airflow_timeliness.schedule.events import OutageEnded
+from airflow_timeliness.schedule.outage import Outage
+
+
+def save(tx: Transaction, sources: Sequence[LockedSource]) -> None:
+    """With the same few statements for any number of sources."""
+    for source in sources:
+        source.ensure_deadline()
+        source.state = state = source.state.noticing(source.now)
+        source.columns |= standing_columns(state) | {
+            "watched_since": state.since,
+            "memory": state.schedule.dump(state.memory),
+            "advice": state.advice,
+            "wake_at": state.wakes_at(source.now, source.skips if state.outage else ()),
+        }
+        source.rule_id()
+    _save_outages(tx, sources)
+    _raise_alerts(tx, sources)
+    _save_rows(tx, sources)
+
+
+class _OutageRow(NamedTuple):
+    source: LockedSource
+    outage: Outage
+    columns: dict[str, Any]
+
+
+def _save_outages(tx: Transaction, sources: Sequence[LockedSource]) -> None:
+    """Afterwards every outage in the sources' states and events has its id."""
+    rows = [row for source in sources for row in _outage_rows(source)]
+    new = [row for row in rows if row.outage.id is None]
+    ids = tx.insert_all(tables.outage, [row.columns | {"source_id": row.source.id} for row in new])
+    tx.update_all(tables.outage, {row.outage.id: row.columns for row in rows if row.outage.id is not None})
+
+    new_ids = {(row.source.id, row.outage.due.deadline): id_ for row, id_ in zip(new, ids, strict=True)}
+
+    def with_id(source: LockedSource, outage: Outage) -> Outage:
+        return outage if outage.id else replace(outage, id=new_ids[source.id, outage.due.deadline])
+
+    for source in sources:
+        source.events = [replace(event, outage=with_id(source, event.outage)) for event in source.events]
+        source.columns["outage_id"] = source.state.outage and with_id(source, source.state.outage).id
+
+
+def _outage_rows(source: LockedSource) -> Iterator[_OutageRow]:
+    stored = source.stored_outage
+
+    def row(outage: Outage, columns: dict[str, Any]) -> _OutageRow:
+        # An as-of view has shown the outage from its deadline on only if that was the stored one.
+        known_from = source.now
+        if stored and outage.due.deadline == stored["deadline"]:
+            known_from = stored["known_from"]
+        elif outage.due.deadline == source.stored["deadline"]:
+            known_from = outage.due.deadline
+        return _OutageRow(source, outage, columns | {"known_from": known_from})
+
+    for event in source.events:
+        if isinstance(event, OutageEnded):
+            yield row(event.outage, ended_outage_columns(event, source.now))
+    if outage := source.state.outage:
+        columns = outage_columns(outage)
+        if not (stored and outage.id and all(stored[name] == value for name, value in columns.items())):
+            source.columns["changed_at"] = max(source.now, source.stored["changed_at"] or source.now)
+            yield row(outage, columns)
+
+
+def _raise_alerts(tx: Transaction, sources: Sequence[LockedSource]) -> None:
+    ended = {
+        event.outage.id: source.now
+        for source in sources
+        for event in source.events
+        if isinstance(event, OutageEnded) and event.outage.id and event.outage.alerted_at
+    }
+    heard = channels_that_heard(tx, list(ended)) if ended else {}
+    alert = tables.alert.c
+    for outage_id, now in ended.items():
+        still_open = (alert.outage_id == outage_id, alert.closed_at.is_(None))
+        tx.db.execute(tables.alert.update().where(*still_open).values(closed_at=now))
+
+    alerts = []
+    for source in sources:
+        state = source.state
+        for event in source.events:
+            channels = heard.get(event.outage.id or 0, [])
+            if new := alert_of(event, source.name, state.rule.zone, state.advice, channels):
+                alerts.append((source.as_subject(), new))
+    raise_alerts(tx, alerts)
+
+
+def _save_rows(tx: Transaction, sources: Sequence[LockedSource]) -> None:
+    past_standings, changes = [], {}
+    for source in sources:
+        stored, now = source.stored, source.now
+        changed = {name: value for name, value in source.columns.items() if value != stored[name]}
+        if changed.keys() & tables.STANDING and stored["valid_from"] < now:
+            past_standings.append(past_standing_row(source.id, stored, now))
+            changed["valid_from"] = now
+        if changed:
+            # A time that is ahead of the clock stays, as the sign for a sweep to set things back.
+            changes[source.id] = {"changed_at": max(now, stored["changed_at"] or now)} | changed
+    if past_standings:
+        tx.db.execute(tables.past_standing.insert(), past_standings)
+    tx.update_all(tables.source, changes)

@@ -1,0 +1,67 @@
+"""Puts right what was stored while the clock was ahead."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import datetime
+
+from sqlalchemy import select
+
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.clock import MOST_SKEW
+from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
+from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.schedule.outage import Ending
+from airflow_timeliness.schedule.terms import Status, has_passed
+
+_PAST_MOMENTS = {
+    tables.delivery: ("delivered_at", "recorded_at"),
+    tables.past_standing: ("valid_until",),
+    tables.outage: ("known_from", "alerted_at", "acknowledged_at", "ended_at", "closed_at", "withdrawn_at"),
+    tables.alert: ("raised_at", "closed_at", "acknowledged_at", "last_delivered_at"),
+    tables.skip: ("declared_at", "cancelled_at"),
+    tables.rule: ("seen_at",),
+}
+"""When things happened. None can lie ahead, and the present is the best guess for one that does."""
+
+
+@reads
+def sources_ahead_of(tx: Transaction, now: datetime) -> list[str]:
+    return list(tx.db.scalars(select(tables.source.c.name).where(tables.source.c.changed_at > now + MOST_SKEW)))
+
+
+@writes
+def set_back(tx: Transaction, name: str) -> None:
+    with locked(tx, name) as source:
+        now, state = source.now, source.state
+        _set_back_history(source)
+        if source.columns["valid_from"] > now and state.rule.enabled:
+            last = state.last_delivered_at and min(state.last_delivered_at, now)
+            clipped = replace(state, since=min(state.since, now), last_delivered_at=last)
+            state = state.corrected_to(clipped.replayed(source.history, source.skips), source.skips, now)
+        source.state = state.with_clock_set_back(now, source.skips)
+        for column in ("valid_from", "first_seen_at", "changed_at", "asset_since"):
+            source.columns[column] = source.columns[column] and min(source.columns[column], now)
+
+
+def _set_back_history(source: LockedSource) -> None:
+    db, now = source.tx.db, source.now
+    delivery, outage, past = tables.delivery.c, tables.outage.c, tables.past_standing.c
+    was_not_late = (delivery.delivered_at > now, delivery.status == Status.DELAYED.value)
+    db.execute(
+        tables.delivery.update()
+        .where(delivery.source_id == source.id, *was_not_late, ~has_passed(delivery.deadline, now))
+        .values(status=Status.IN_TIME.value)
+    )
+    db.execute(
+        tables.outage.update()
+        .where(outage.source_id == source.id, outage.ended_at > now, ~has_passed(outage.deadline, now))
+        .values(ending=Ending.WITHDRAWN.value, withdrawn_at=now)
+    )
+    db.execute(tables.past_standing.delete().where(past.source_id == source.id, past.valid_from >= now))
+    for table, columns in _PAST_MOMENTS.items():
+        for column in columns:
+            db.execute(
+                table.update().where(table.c.source_id == source.id, table.c[column] > now).values({column: now})
+            )

@@ -1,0 +1,143 @@
+"""One source as a verb works on it. ``lock`` loads it, and ``save`` stores what has changed."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from airflow_timeliness.common.durations import Span
+from airflow_timeliness.ledger.alerts.create import NewAlert, Subject, raise_alerts
+from airflow_timeliness.ledger.alerts.outages import stored_outage
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.clock import MOST_SKEW
+from airflow_timeliness.ledger.db.transactions import Transaction
+from airflow_timeliness.ledger.sources.stored_state import latest_arrivals, rule_columns, stored_state, with_memory
+from airflow_timeliness.rules.models import Learned, Rule, TimeBetween
+from airflow_timeliness.rules.parsing import stored_rule
+from airflow_timeliness.schedule.events import Event
+from airflow_timeliness.schedule.state import SourceState
+from airflow_timeliness.schedule.terms import Arrival, Skip
+
+log = logging.getLogger(__name__)
+
+NO_RULE_YET = 0
+# Keeps a source watched from when its stored rule is found unreadable until its Variable has been read again.
+_STAND_IN_RULE = TimeBetween(interval=Span(exact=timedelta(days=1)))
+
+_rule, _skip = tables.rule.c, tables.skip.c
+_RULES = select(_rule.id, _rule.body, _rule.has_variable).where(_rule.id.in_(bindparam("ids", expanding=True)))
+_OUTAGES = select(tables.outage).where(tables.outage.c.id.in_(bindparam("ids", expanding=True)))
+_SKIPS = select(_skip.source_id, _skip.starts_at, _skip.ends_at, _skip.cancelled_at).where(
+    _skip.source_id.in_(bindparam("ids", expanding=True))
+)
+
+
+class LockedSource:
+    """Change ``state`` and ``columns``. Both are stored, with the state's events, when the lock's block ends."""
+
+    def __init__(
+        self,
+        tx: Transaction,
+        stored: Mapping[Any, Any],
+        rule: Mapping[Any, Any] | None,
+        outage: Mapping[Any, Any] | None,
+    ) -> None:
+        self.tx = tx
+        self.stored = stored
+        self.stored_outage = outage
+        self.columns: dict[str, Any] = dict(stored)
+        self.id: int = stored["id"]
+        self.name: str = stored["name"]
+        self.is_new = stored["rule_id"] == NO_RULE_YET
+        self.has_variable: bool = bool(rule and rule["has_variable"])
+        self.events: list[Event] = []
+        # Read under the lock, and not before what is already written: then a delivery that lost the race against a
+        # sweep is Delayed, even where two API servers disagree a little. A time far ahead came from a wrong clock.
+        clock, written = stored["valid_from"] if self.is_new else tx.now(), stored["changed_at"]
+        self.now: datetime = written if written and clock < written <= clock + MOST_SKEW else clock
+        self._version: tuple[Rule, bool] | None = None
+        self._state = SourceState.blank(Learned(), self.now) if self.is_new else self._loaded(rule)
+
+    def _loaded(self, rule_row: Mapping[Any, Any] | None) -> SourceState:
+        """A damaged row must not keep the source from being recorded, alerted, mended or deleted."""
+        outage = stored_outage(self.stored_outage) if self.stored_outage else None
+        try:
+            state = stored_state(stored_rule(rule_row["body"] if rule_row else ""), self.stored, outage)
+            self._version = state.rule, self.has_variable
+        except Exception:
+            log.exception("The stored rule of %r cannot be read. Its Variable is read again.", self.name)
+            self.columns |= {"variable_fingerprint": "", "backend_fingerprint": None}
+            return stored_state(_STAND_IN_RULE, self.stored, outage)
+        try:
+            return with_memory(state, self.stored["memory"])
+        except Exception:
+            log.exception("The stored memory of %r cannot be read. It is made again from the history.", self.name)
+            return replace(state, memory=state.replayed(self.history, self.skips).memory)
+
+    @property
+    def state(self) -> SourceState:
+        return self._state
+
+    @state.setter
+    def state(self, state: SourceState) -> None:
+        self.events += state.events
+        self._state = state.without_events()
+
+    @cached_property
+    def skips(self) -> list[Skip]:
+        return skips_of(self.tx, [self.id])[self.id]
+
+    def history(self, rule: Rule, count: int) -> list[Arrival]:
+        return latest_arrivals(self.tx, self.id, rule, count)
+
+    def ensure_deadline(self) -> None:
+        """A stated rule does not wait for a first delivery."""
+        if self.is_new and self.state.due is None:
+            self.state = self.state.afresh(self.history, self.skips, self.now)
+
+    def rule_id(self) -> int:
+        """The stored version of the rule in force. Versions never change, as past standings refer to them."""
+        if self._version != (self.state.rule, self.has_variable):
+            columns = rule_columns(self.state.rule, has_variable=self.has_variable)
+            self.columns["rule_id"] = self.tx.insert(tables.rule, source_id=self.id, seen_at=self.now, **columns)
+            self._version = self.state.rule, self.has_variable
+        return int(self.columns["rule_id"])
+
+    def as_subject(self) -> Subject:
+        self.rule_id()
+        return Subject(self.columns, self.state.rule.notify, self.now)
+
+    def raise_alert(self, alert: NewAlert) -> int:
+        """For what is no event of the state machine. Returns the alert's id."""
+        [alert_id] = raise_alerts(self.tx, [(self.as_subject(), alert)])
+        return alert_id
+
+
+def load(tx: Transaction, rows: Sequence[Mapping[Any, Any]]) -> list[LockedSource]:
+    """From the sources' rows, with the same few queries for any number of them."""
+    rule_ids = [row["rule_id"] for row in rows if row["rule_id"] != NO_RULE_YET]
+    outage_ids = [row["outage_id"] for row in rows if row["outage_id"]]
+    rules, outages = (
+        {row["id"]: row for row in tx.db.execute(query, {"ids": ids}).mappings()} if ids else {}
+        for query, ids in ((_RULES, rule_ids), (_OUTAGES, outage_ids))
+    )
+    sources = [LockedSource(tx, row, rules.get(row["rule_id"]), outages.get(row["outage_id"])) for row in rows]
+    if len(sources) > 1:
+        skips = skips_of(tx, [source.id for source in sources])
+        for source in sources:
+            source.skips = skips[source.id]
+    return sources
+
+
+def skips_of(tx: Transaction, source_ids: Sequence[int]) -> dict[int, list[Skip]]:
+    skips = defaultdict(list)
+    for source_id, *span in tx.db.execute(_SKIPS, {"ids": source_ids}):
+        skips[source_id].append(Skip(*span))
+    return skips

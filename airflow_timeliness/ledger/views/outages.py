@@ -1,0 +1,66 @@
+"""The outages of a period, as they are known now or were known at a past moment."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from airflow_timeliness.ledger.alerts.outages import stored_outage
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, batches
+from airflow_timeliness.ledger.sources.source import LockedSource, load
+from airflow_timeliness.schedule.outage import Outage
+from airflow_timeliness.schedule.terms import has_passed
+
+log = logging.getLogger(__name__)
+
+_outage, _source = tables.outage.c, tables.source.c
+
+
+class KnownOutage(NamedTuple):
+    source_id: int
+    outage: Outage
+    ends_at: datetime | None
+    """None while it lasts."""
+
+    @property
+    def starts_at(self) -> datetime:
+        return self.outage.due.deadline
+
+
+def outages_between(
+    tx: Transaction, start: datetime, end: datetime, of_source: int | None = None, as_of: datetime | None = None
+) -> Iterator[KnownOutage]:
+    """Those that overlap the period and are not withdrawn, in no order."""
+    ended = select(tables.outage).where(has_passed(_outage.deadline, end))
+    if as_of is None:
+        ended = ended.where(_outage.ended_at >= start, _outage.withdrawn_at.is_(None))
+    else:
+        ended = ended.where(_outage.closed_at >= start, _outage.known_from <= as_of)
+        ended = ended.where(_outage.withdrawn_at.is_(None) | (_outage.withdrawn_at > as_of))
+    for row in tx.db.execute(ended if of_source is None else ended.where(_outage.source_id == of_source)).mappings():
+        ends_at = row["ended_at"] if as_of is None or row["closed_at"] <= as_of else None
+        if ends_at is None or ends_at >= start:
+            yield KnownOutage(row["source_id"], stored_outage(row), ends_at)
+
+    # A source is overdue from the instant of its deadline, also when no sweep has come by to store or count that.
+    until = min(end, tx.now())
+    overdue = select(_source.id).where(has_passed(_source.deadline, until))
+    ids = tx.db.scalars(overdue if of_source is None else overdue.where(_source.id == of_source)).all()
+    for batch in batches(ids):
+        for source in load(tx, tx.db.execute(select(tables.source).where(_source.id.in_(batch))).mappings().all()):
+            is_known = as_of is None or not source.stored_outage or source.stored_outage["known_from"] <= as_of
+            if is_known and (outage := _open_outage(source, until)):
+                yield KnownOutage(source.id, outage, None)
+
+
+def _open_outage(source: LockedSource, until: datetime) -> Outage | None:
+    try:
+        return source.state.outage_until(until, source.skips)
+    except Exception:
+        log.exception("Could not count the deadlines that %r has missed", source.name)
+        return source.state.noticing(until).outage
