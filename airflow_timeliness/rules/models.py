@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 import pendulum
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -23,6 +24,7 @@ from pydantic import (
 )
 
 from airflow_timeliness.common.durations import LONGEST_SPAN, Span
+from airflow_timeliness.common.names import checked_name
 from airflow_timeliness.common.text import counted, keyword, listed, ordinal
 from airflow_timeliness.common.times import MONTHS, WEEKDAYS, clock_text, zone_name
 from airflow_timeliness.rules import calendars, cron
@@ -120,7 +122,17 @@ class Rule(BaseModel):
     remind_every: Annotated[
         Length | None, _about("Remind every", "Repeats the message until someone acknowledges it.", "4 hours")
     ] = None
+    warn_before: Annotated[
+        Length | None,
+        _about("Warn before", "If it is at risk, tell once, at most so long before the deadline.", "2 hours"),
+    ] = None
     escalate: Escalation | None = None
+    depends_on: Annotated[
+        tuple[Annotated[str, AfterValidator(checked_name)], ...],
+        Field(max_length=200),
+        AS_LIST,
+        _about("Depends on", "Sources that it needs, where Airflow cannot know.", ["raw.erp"]),
+    ] = ()
     owner: Annotated[Label | None, _about("Owner", "Shown in the UI and in alerts.", "data-platform")] = None
     tags: Annotated[
         tuple[Label, ...],

@@ -16,6 +16,8 @@ SHARED = {
     "ignore_runs": ["backfill", "manual"],
     "notify": [],
     "remind_every": "90 minutes",
+    "warn_before": "2 hours",
+    "depends_on": ["raw.erp", "a, b"],
     "escalate": {"after": "12 hours", "notify": ["pager", "a, b"]},
     "owner": 'Ann "A" <ann@example.com>',
     "tags": ["[x]", "a, b", "007"],
