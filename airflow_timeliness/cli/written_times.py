@@ -5,30 +5,29 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from dateutil import parser
+import pandas as pd
 
 from airflow_timeliness.common.text import quoted
 from airflow_timeliness.common.times import zone_name
 
 _LIKE_THIS = "Write it like 2026-03-01 06:00 or 2026-03-01T06:00+01:00."
 _LONGEST = 100
-_CLOCK = re.compile(
-    r"(?P<date>.*?)(?:,? at |[,T_ ]+)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
-    r" ?(?:(?P<half>[ap])\.?m\b\.?|Uhr)? ?(?P<zone>.*?)(?: ?(?<= )(?P<year>\d{4}))?",
+_ISO = re.compile(r"\d{4}(-\d\d-\d\d[T ]\d\d:|\d{4}T\d\d)\d\d(:?\d\d(\.\d{1,9})?)?(Z|[-+]\d\d(:?\d\d)?)?")
+# The zone is kept from pandas, which refuses most abbreviations and takes GMT+2 to be behind GMT.
+_PARTS = re.compile(
+    r"(?P<date>.*?)(?:,? at |[,T_ ]+)(?P<clock>\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\b\.?)?)"
+    r"(?: ?Uhr)? ?(?P<zone>.*?)(?: ?(?<= )(?P<year>\d{4}))?",
     re.IGNORECASE,
 )
 _NUMERIC_DATE = re.compile(r"(\d{1,4})([-/. ]) ?(\d\d?)\2 ?(\d{1,4})\.?")
 _NUMBER = re.compile(r"(\d+)(?:[.,](\d+))?")
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([-+])(\d\d?):?(\d\d)?(?: UTC| \(.*\))?", re.IGNORECASE)
-_UNIX_UNITS = {9: 1, 10: 1, 13: 10**3, 16: 10**6, 19: 10**9}
-"""By the number of digits: how many make a second."""
-_UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
-_UNLIKE_DATES = (datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-20"))
+_UNIX_DIGITS = (9, 10, 13, 16, 19)
+"""Of seconds before and after September 2001, and of milli-, micro- and nanoseconds."""
 
 
 class BadTime(ValueError):
@@ -105,52 +104,49 @@ def _readings(day_text: str) -> dict[str, date]:
 
 
 def _moment(text: str, zone: tzinfo | None, order: str) -> datetime:
-    if number := _NUMBER.fullmatch(text[:_LONGEST]):
+    if number := _NUMBER.fullmatch(text):
         return _from_number(number[1], number[2] or "0")
-    if (len(text) > len("2026-03-01T06") and text[10:11] in "T ") or text[8:9] == "T":
-        with suppress(ValueError):
-            return datetime.fromisoformat(text)
-    parts = _CLOCK.fullmatch(text) if len(text) <= _LONGEST else None
+    if _ISO.fullmatch(text):
+        return _parsed(text)
+    parts = _PARTS.fullmatch(text) if len(text) <= _LONGEST else None
     if parts is None:
         if re.fullmatch(r"\d[.,]\d+E\+\d+", text, re.IGNORECASE):
             raise ValueError("was rounded by a spreadsheet. Format the column as a whole number and save it again.")
         raise ValueError(f"is not a date with a time of day. {_LIKE_THIS}")
-    hour, half = int(parts["hour"]), parts["half"]
-    if half and hour <= 12:
-        hour = hour % 12 + 12 * (half in "pP")
-    microsecond = int((parts["fraction"] or "").ljust(6, "0")[:6])
-    try:
-        clock = time(hour, int(parts["minute"]), int(parts["second"] or 0), microsecond)
-    except ValueError:
-        raise ValueError(f"has an impossible time of day. {_LIKE_THIS}") from None
-    wall = datetime.combine(_date(f"{parts['date']} {parts['year'] or ''}".strip(), order), clock)
+    day = _date(f"{parts['date']} {parts['year'] or ''}".strip(), order)
+    wall = _parsed(f"{day} {parts['clock'].replace(',', '.')}")
     return _with_zone(wall, parts["zone"], zone) if parts["zone"] else wall
 
 
+def _parsed(text: str) -> datetime:
+    try:
+        return pd.Timestamp(text).to_pydatetime(warn=False)
+    except (ValueError, OverflowError):
+        raise ValueError(f"has a date that does not exist, or an impossible time of day. {_LIKE_THIS}") from None
+
+
 def _from_number(whole: str, fraction: str) -> datetime:
-    if per_second := _UNIX_UNITS.get(len(whole)):
-        microseconds = int(whole + fraction.ljust(6, "0")[:6]) // per_second
-        return _UNIX_EPOCH + timedelta(microseconds=microseconds)
+    if len(whole) in _UNIX_DIGITS:
+        microseconds = int((whole.zfill(10) + fraction).ljust(16, "0")[:16])
+        return pd.Timestamp(microseconds, unit="us", tz=UTC).to_pydatetime()
     if len(whole) == len("46082"):
-        return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(f"{whole}.{fraction}") * 86_400))
+        return pd.to_datetime(float(f"{whole}.{fraction}"), unit="D", origin="1899-12-30").round("s").to_pydatetime()
     if len(whole) == len("20260301060000"):
-        with suppress(ValueError):
-            return datetime.fromisoformat(f"{whole[:8]}T{whole[8:]}")
+        return _parsed(f"{whole[:8]}T{whole[8:]}")
     raise ValueError(f"is not a Unix time, nor a spreadsheet's date with a time of day. {_LIKE_THIS}")
 
 
 @lru_cache(maxsize=4096)
 def _date(text: str, order: str) -> date:
     with suppress(ValueError, OverflowError):
-        if re.search("[a-z]", text, re.IGNORECASE) and not re.fullmatch(rf"\D*{_NUMERIC_DATE.pattern}", text):
-            # dateutil takes what is missing from its default, so a whole date is one that no default changes.
-            found, other = (parser.parse(text, default=default).date() for default in _UNLIKE_DATES)
-            if found == other:
-                return found
-        elif numeric := _NUMERIC_DATE.fullmatch(re.sub(r"^\D+", "", text)):
+        # pandas takes an order only as a wish, and swaps day and month where they do not fit it.
+        if numeric := re.fullmatch(rf"\D*{_NUMERIC_DATE.pattern}", text):
             first, _, second, third = numeric.groups()
             part = dict(zip("ymd" if len(first) == 4 else order, (first, second, third), strict=True))
             return date(int(part["y"]) + 2000 * (len(part["y"]) == 2), int(part["m"]), int(part["d"]))
+        # With the month in words, a day and a year must be there too, or pandas would make them up.
+        if re.search("[a-z]{3}", text, re.IGNORECASE) and len(re.findall(r"\d+", text)) == 2:
+            return pd.Timestamp(text).date()
     raise ValueError(f"has a date that does not exist or is not whole. {_LIKE_THIS}")
 
 

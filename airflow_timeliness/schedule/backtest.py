@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from statistics import fmean, median
+from statistics import median
 
 from airflow_timeliness.rules.models import SENSITIVITIES, Learned, Rule
 from airflow_timeliness.schedule.state import Judgement, SourceState
@@ -37,7 +37,7 @@ class Backtest:
     """The median of the In Time deliveries."""
     longest_wait: timedelta | None
     mean_wait: timedelta | None
-    """Of all judged deliveries, where a Delayed one has none."""
+    """Of all judged deliveries, where a Delayed one has none. Hours outside ``during`` do not count."""
     next_due: Due | None
 
     @property
@@ -47,13 +47,14 @@ class Backtest:
 
 def backtest(arrivals: Iterable[Arrival], rule: Rule, skips: Sequence[Skip] = ()) -> Backtest:
     """Judge arrivals, oldest first, as if the rule had been in force and enabled all along."""
-    late, waits, next_due = [], [], None
+    late, waits, counted_wait, next_due = [], [], timedelta(0), None
     for _, judgement, _ in judge(arrivals, rule.model_copy(update={"enabled": True}), skips):
         at, due, next_due = judgement.delivered_at, judgement.against, judgement.next_due
         if due and judgement.status is Status.DELAYED:
             late.append(Late(at, due.expected_at, due.deadline))
         elif due:
             waits.append((due.deadline - at).total_seconds())
+            counted_wait += rule.time_counted(at, due.deadline)
     judged = len(late) + len(waits)
     return Backtest(
         rule=rule,
@@ -61,7 +62,7 @@ def backtest(arrivals: Iterable[Arrival], rule: Rule, skips: Sequence[Skip] = ()
         late=tuple(late),
         typical_wait=timedelta(seconds=median(waits)) if waits else None,
         longest_wait=timedelta(seconds=max(waits)) if waits else None,
-        mean_wait=timedelta(seconds=fmean(waits + [0.0] * len(late))) if judged else None,
+        mean_wait=counted_wait / judged if judged else None,
         next_due=next_due,
     )
 

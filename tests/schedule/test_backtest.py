@@ -1,4 +1,5 @@
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import accumulate
 from random import Random
 from zoneinfo import ZoneInfo
 
@@ -65,6 +66,12 @@ def arriving(days, *clocks, zone=UTC):
         (arriving([month[2] for month in MONTHS], "08:00"), "The 3rd business day of the month by 08:30"),
         (arriving([month[-1] for month in MONTHS], "08:00"), "The last business day of the month by 08:30"),
         (arriving(WEEKDAYS, "06:00", "18:00"), "By 06:30 and 18:30 on Monday through Friday"),
+        (arriving(WEEKDAYS, "11:30", "17:00"), "Weekdays by 12:00 and 17:30"),
+        (arriving([month[-2] for month in MONTHS], "08:00"), "The 2nd last business day of the month by 08:30"),
+        (
+            arriving([day for day in DAYS if day.day == 5 and day.month % 3 == 1], "08:00"),
+            "The 5th day of January, April, July and October by 08:30",
+        ),
         (arriving(DAYS[::3], "05:00"), "At most 74 hours"),
         ([Arrival(january(1, 0) + step * HOUR / 12) for step in range(900)], "At most 6 minutes"),
     ],
@@ -79,6 +86,39 @@ def test_the_suggestion_is_in_local_time_and_keeps_the_holidays():
     days = [day for day in DAYS if current.holidays.is_business_day(day)]
     suggestion = suggest_rule(arriving(days, "16:00", zone=ZoneInfo("America/New_York")), current)
     assert suggestion.rule.in_words() == "Weekdays by 16:30 America/New_York, except on NYSE holidays"
+    assert suggestion.late == ()
+
+
+@pytest.mark.parametrize(
+    ("minutes", "suggested"),
+    [
+        (
+            lambda dice: [slot + dice.uniform(1, 4) for slot in range(0, 480, 15)],
+            {"mode": "cron", "cron": "*/15 9-16 * * 1-5", "grace": "5 minutes"},
+        ),
+        (
+            lambda dice: [at for at in accumulate(dice.uniform(2, 12) for _ in range(99)) if at < 480],
+            {"mode": "time_between", "interval": "15 minutes", "during": "mon-fri 09:00-17:00"},
+        ),
+    ],
+)
+def test_office_hours_are_suggested(minutes, suggested):
+    dice = Random(1)
+    opening = [datetime.combine(day, time(9), UTC) for day in WEEKDAYS[:12]]
+    arrivals = [Arrival(start + timedelta(minutes=minute)) for start in opening for minute in minutes(dice)]
+    assert suggest_rule(arrivals, parse_rule({})).rule.as_mapping() == suggested
+
+
+def test_a_source_that_leaves_holidays_out_is_suggested_to_drop_them():
+    current = parse_rule({"holidays": "US"})
+    mondays = [day for day in DAYS if day.weekday() == 0 and not current.holidays.is_holiday(day)]
+    assert suggest_rule(arriving(mondays, "08:00"), current).rule.on_holiday == "drop"
+
+
+def test_an_evening_delivery_that_can_pass_midnight_keeps_its_holidays_through_grace():
+    current = parse_rule({"holidays": "US"})
+    suggestion = suggest_rule(arriving([d for d in DAYS if current.holidays.is_business_day(d)], "23:50"), current)
+    assert suggestion.rule.in_words() == "Weekdays at 23:00 UTC, except on US holidays, with 75 minutes of grace"
     assert suggestion.late == ()
 
 
