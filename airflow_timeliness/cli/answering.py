@@ -5,14 +5,19 @@ from __future__ import annotations
 from argparse import Namespace
 
 from airflow_timeliness.cli.terminal import command, show, user
-from airflow_timeliness.ledger.alerts import listing, set_aside
+from airflow_timeliness.ledger.alerts import set_aside
+from airflow_timeliness.ledger.alerts.acknowledge import acknowledge as acknowledge_alert
 from airflow_timeliness.ledger.db.transactions import airflow_ledger
 
 
 @command
 def acknowledge(args: Namespace) -> None:
-    listing.acknowledge(airflow_ledger(), args.alert_id, by=user())
-    show([{"acknowledged": args.alert_id}], args)
+    sources = acknowledge_alert(airflow_ledger(), args.alert_id, by=user())
+    show(
+        [{"acknowledged": args.alert_id, "sources": sources, "outages": len(sources)}],
+        args,
+        columns=["acknowledged", "outages"],
+    )
 
 
 @command

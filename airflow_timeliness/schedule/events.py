@@ -21,10 +21,17 @@ class Reminder:
 
 
 @dataclass(frozen=True)
+class Escalated:
+    outage: Outage
+    at: datetime
+    notify: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class OutageEnded:
     outage: Outage
     at: datetime
     ending: Ending
 
 
-Event = Missed | Reminder | OutageEnded
+Event = Missed | Reminder | Escalated | OutageEnded

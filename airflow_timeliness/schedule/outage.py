@@ -59,6 +59,7 @@ class Outage:
     """The next one to count, once it has been worked out."""
     alerted_at: datetime | None = None
     remind_at: datetime | None = None
+    escalated_at: datetime | None = None
     acknowledged_at: datetime | None = None
     id: int | None = None
     """Of its row, once it is stored."""

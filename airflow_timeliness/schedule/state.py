@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any, Self
 
 from airflow_timeliness.rules.models import Rule
-from airflow_timeliness.schedule.events import Event, Missed, OutageEnded, Reminder
+from airflow_timeliness.schedule.events import Escalated, Event, Missed, OutageEnded, Reminder
 from airflow_timeliness.schedule.modes import schedule_of
 from airflow_timeliness.schedule.outage import Ending, Outage
 from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Status, has_passed
@@ -116,6 +116,9 @@ class SourceState:
         elif outage.remind_at and _outside_skips(max(outage.remind_at, now), skips) == now:
             outage = replace(outage, remind_at=_next_reminder(self.rule, outage, now))
             state = state._telling(Reminder(outage, now))
+        if self.rule.escalate and _escalates_at(self.rule, outage, now, skips) == now:
+            outage = replace(outage, escalated_at=now)
+            state = state._telling(Escalated(outage, now, self.rule.escalate.notify))
         return replace(state, outage=outage)
 
     def wakes_at(self, now: datetime, skips: Sequence[Skip]) -> datetime | None:
@@ -123,11 +126,11 @@ class SourceState:
         outage = self.outage
         if outage is None or outage.alerted_at is None:
             return self.due.deadline + timedelta.resolution if self.due else None
-        reminders = [_outside_skips(max(outage.remind_at, now), skips)] if outage.remind_at else []
-        return min([outage.count_at, *reminders])
+        reminder = outage.remind_at and _outside_skips(max(outage.remind_at, now), skips)
+        return min(filter(None, [outage.count_at, reminder, _escalates_at(self.rule, outage, now, skips)]))
 
     def acknowledged(self, now: datetime) -> Self:
-        """Someone is on it, so the outage needs no more reminders."""
+        """Someone is on it, so the outage needs no more reminders and no escalation."""
         if self.outage is None or self.outage.acknowledged_at:
             return self
         return replace(self, outage=replace(self.outage, acknowledged_at=now, remind_at=None))
@@ -258,7 +261,7 @@ class SourceState:
         if due is None or not self.is_overdue(now):
             return self.ending_outage(ending, now, skips)
         # Still overdue: only the outage's beginning is split off, so that nobody is told "resolved" and then "missed".
-        beginning = replace(outage, id=None, alerted_at=None, remind_at=None, acknowledged_at=None)
+        beginning = replace(outage, id=None, alerted_at=None, remind_at=None, escalated_at=None, acknowledged_at=None)
         ends_at = now if ending is Ending.WITHDRAWN else due.deadline
         state = replace(self, outage=beginning).ending_outage(ending, ends_at, skips)
         return replace(state, outage=outage.restarting_at(due))
@@ -312,6 +315,13 @@ class SourceState:
 
 def _next_reminder(rule: Rule, outage: Outage, now: datetime) -> datetime | None:
     return rule.remind_every.added_to(now, rule.zone) if rule.remind_every and not outage.acknowledged_at else None
+
+
+def _escalates_at(rule: Rule, outage: Outage, now: datetime, skips: Sequence[Skip]) -> datetime | None:
+    """Not before ``now``."""
+    if rule.escalate is None or outage.escalated_at or outage.acknowledged_at:
+        return None
+    return _outside_skips(max(rule.escalate.after.added_to(outage.due.deadline, rule.zone), now), skips)
 
 
 def _outside_skips(moment: datetime, skips: Sequence[Skip]) -> datetime:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from airflow_timeliness.ledger.alerts.listing import acknowledge
+from airflow_timeliness.ledger.alerts.acknowledge import acknowledge
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.rulebook import get_rule
 from airflow_timeliness.ledger.sources.skips import cancel_skip, list_skips, skip_source

@@ -5,7 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_timeliness.ledger.alerts.listing import acknowledge, list_alerts
+from airflow_timeliness.ledger.alerts.acknowledge import acknowledge
+from airflow_timeliness.ledger.alerts.listing import list_alerts
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.enable import set_enabled
 from airflow_timeliness.ledger.sources.rulebook import get_rule

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import func, select
-
+from airflow_timeliness.ledger.alerts.addressing import Raised, write_messages
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction
 from airflow_timeliness.protocol import AlertKind
@@ -23,7 +21,7 @@ class NewAlert:
     closes: bool = False
     """It tells that something is over, so it is never open itself."""
     channels: Sequence[str] | None = None
-    """Other than those of the rule."""
+    """In place of those of the rule. A closing alert also goes to those that heard of what it closes."""
     columns: Mapping[str, Any] = field(default_factory=dict)
     """Further columns of its row, such as ``deadline`` and ``outage_id``."""
 
@@ -42,25 +40,9 @@ def raise_alerts(tx: Transaction, alerts: Sequence[tuple[Subject, NewAlert]]) ->
     """Returns their ids. The caller holds the locks of the sources."""
     rows = [_row(subject, alert) for subject, alert in alerts]
     ids = tx.insert_all(tables.alert, rows)
-    messages = [
-        {"alert_id": alert_id, "channel": channel, "send_after": subject.now}
-        for alert_id, (subject, alert) in zip(ids, alerts, strict=True)
-        for channel in dict.fromkeys(subject.notify if alert.channels is None else alert.channels)
-    ]
-    if messages:
-        tx.db.execute(tables.message.insert(), messages)
+    channels = [subject.notify if alert.channels is None else alert.channels for subject, alert in alerts]
+    write_messages(tx, [Raised(*parts) for parts in zip(ids, rows, channels, strict=True)])
     return ids
-
-
-def channels_that_heard(tx: Transaction, outage_ids: Collection[int]) -> dict[int, list[str]]:
-    """By outage: the channels that any of its alerts went to, or is still to go to."""
-    alert, message = tables.alert.c, tables.message.c
-    heard = defaultdict(list)
-    channel = func.coalesce(message.sent_through, message.channel)
-    query = select(alert.outage_id, channel).join_from(tables.alert, tables.message).order_by(message.id)
-    for outage_id, name in tx.db.execute(query.where(alert.outage_id.in_(outage_ids))):
-        heard[outage_id].append(name)
-    return heard
 
 
 def _row(subject: Subject, alert: NewAlert) -> dict[str, Any]:

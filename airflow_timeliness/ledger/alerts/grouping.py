@@ -39,12 +39,15 @@ def bundled(tx: Transaction, rows: Sequence[AnyRow], request: Lease) -> tuple[li
     omitted = {}
     latest: dict[object, Bundle] = {}
     for row in rows:
+        if row.for_left_incident and not request.group:
+            omitted[row.message_id] = Omission.GROUPED
+            continue
         incident_id = incident_of(row) if request.group else None
         heard = incidents[incident_id] if incident_id else Heard()
         key = incident_id or ("alert", row.id)
         waiting = latest.get(key)
         is_wanted = request.kinds is None or not set(request.kinds).isdisjoint(_kinds(row, heard, request.group))
-        is_news = _is_news(row, heard, waiting) if incident_id else not (waiting or row.for_left_incident)
+        is_news = _is_news(row, heard, waiting) if incident_id else not waiting
         if is_wanted or is_closing(row):
             heard.take_in(row)
 

@@ -1,4 +1,4 @@
-"""Lists and acknowledges alerts."""
+"""Lists alerts, and how their sending went."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ from datetime import datetime
 from pydantic import BaseModel
 from sqlalchemy import ColumnElement, select
 
-from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.alerts.messages import IS_SET_ASIDE, Omission
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads, writes
-from airflow_timeliness.ledger.errors import NotFound
-from airflow_timeliness.ledger.sources.lock import locked, source_id
+from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads
+from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.status import viewed_moment
 from airflow_timeliness.protocol import AlertKind
@@ -121,22 +119,3 @@ def _as_it_stood(alert: Alert, as_of: datetime) -> Alert:
             message.sent_at = message.sent_through = message.error = message.omitted = None
             message.attempts, message.set_aside = 0, False
     return alert
-
-
-@writes
-def acknowledge(tx: Transaction, alert_id: int, *, by: str) -> None:
-    """Acknowledging one alert of an open outage acknowledges them all, and stops its reminders."""
-    name = tx.db.scalar(
-        select(tables.source.c.name).join_from(tables.alert, tables.source).where(_alert.id == alert_id)
-    )
-    if name is None:
-        raise NotFound(f"There is no alert {alert_id}.")
-    with locked(tx, name) as source:
-        which = _alert.id == alert_id
-        outage = (_alert.outage_id == (source.columns["outage_id"] or 0)) & _alert.closed_at.is_(None)
-        if tx.db.scalar(select(_alert.id).where(which, outage)):
-            which = outage
-            source.state = source.state.acknowledged(source.now)
-        update = tables.alert.update().where(which, _alert.acknowledged_at.is_(None))
-        if tx.db.execute(update.values(acknowledged_at=source.now, acknowledged_by=by)).rowcount:
-            airflow_tables.audit(tx, "alert_acknowledged", by, source=name, alert=alert_id)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from datetime import tzinfo
 
 from airflow_timeliness.common.durations import duration_text
 from airflow_timeliness.common.times import moment_text
 from airflow_timeliness.ledger.alerts.create import NewAlert
 from airflow_timeliness.protocol import AlertKind
-from airflow_timeliness.schedule.events import Event, Missed, OutageEnded, Reminder
+from airflow_timeliness.schedule.events import Escalated, Event, Missed, OutageEnded, Reminder
 from airflow_timeliness.schedule.outage import Ending
 
 OUTAGE_KINDS = (AlertKind.MISSED, AlertKind.STILL_MISSING, AlertKind.ESCALATED)
@@ -25,8 +24,7 @@ _WHY_RESOLVED = {
 }
 
 
-def alert_of(event: Event, name: str, zone: tzinfo, advice: str, heard: Sequence[str]) -> NewAlert | None:
-    """``heard`` are the channels that were told of the event's outage."""
+def alert_of(event: Event, name: str, zone: tzinfo, advice: str) -> NewAlert | None:
     outage = event.outage
     its_deadline = f"its deadline of {moment_text(outage.due.deadline, zone)}"
     how_late = f"{duration_text(event.at - outage.due.deadline)} after {its_deadline}"
@@ -36,15 +34,18 @@ def alert_of(event: Event, name: str, zone: tzinfo, advice: str, heard: Sequence
             return NewAlert(AlertKind.MISSED, f"{name} missed {its_deadline}", advice, columns=about)
         case Reminder():
             return NewAlert(AlertKind.STILL_MISSING, f"{name} is still missing, {how_late}", advice, columns=about)
+        case Escalated():
+            summary = f"{name} is still missing, {how_late}, and nobody has acknowledged it"
+            return NewAlert(AlertKind.ESCALATED, summary, advice, channels=event.notify, columns=about)
         case OutageEnded(ending=Ending.DELIVERED):
             return NewAlert(
                 AlertKind.ARRIVED_LATE,
                 f"{name} arrived {how_late}",
                 closes=True,
-                channels=heard if outage.alerted_at else None,
+                channels=() if outage.alerted_at else None,
                 columns=about | {"last_delivered_at": event.at},
             )
         case OutageEnded() if outage.alerted_at:
             summary = f"{name} {_WHY_RESOLVED[event.ending]}, which ends the wait for {its_deadline}"
-            return NewAlert(AlertKind.RESOLVED, summary, closes=True, channels=heard, columns=about)
+            return NewAlert(AlertKind.RESOLVED, summary, closes=True, channels=(), columns=about)
     return None

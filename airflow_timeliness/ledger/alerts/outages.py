@@ -26,6 +26,7 @@ def stored_outage(row: Mapping[Any, Any]) -> Outage:
         uncounted=next_expected_at and Due(next_expected_at, row["next_deadline"] - next_expected_at),
         alerted_at=row["alerted_at"],
         remind_at=row["remind_at"],
+        escalated_at=row["escalated_at"],
         acknowledged_at=row["acknowledged_at"],
         id=row["id"],
     )
@@ -44,6 +45,7 @@ def outage_columns(outage: Outage) -> dict[str, Any]:
         "next_deadline": uncounted and uncounted.deadline,
         "alerted_at": outage.alerted_at,
         "remind_at": outage.remind_at,
+        "escalated_at": outage.escalated_at,
         "acknowledged_at": outage.acknowledged_at,
         "ended_at": None,
         "closed_at": None,

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from sqlalchemy import ColumnElement, func, select
 
+from airflow_timeliness.ledger.alerts.heard import is_closing
 from airflow_timeliness.ledger.alerts.messages import (
     IS_SET_ASIDE,
     IS_WAITING,
@@ -16,7 +17,7 @@ from airflow_timeliness.ledger.alerts.messages import (
 )
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, writes
-from airflow_timeliness.protocol import CLOSING_KINDS, AlertKind, Settle, Settled
+from airflow_timeliness.protocol import AlertKind, Settle, Settled
 
 _FIRST_PAUSE = timedelta(seconds=20)
 
@@ -56,25 +57,22 @@ def _start_counting_refusals(tx: Transaction, which: ColumnElement[bool]) -> Non
 
 def _mend_later_messages(tx: Transaction, sent_ids: list[int], channel: str) -> None:
     """The last that a channel hears of a source must be how the source stands, or a pager stays open."""
-    just_sent = select(_message.id, _message.channel, _alert.source_id, _alert.kind).join_from(
-        tables.message, tables.alert
-    )
-    sent = tx.db.execute(just_sent.where(_message.id.in_(sent_ids)).order_by(_message.id)).all()
-    last_sent = {(row.source_id, row.channel): row for row in sent}
-    later = just_sent.add_columns(_message.sent_at, _message.sent_through, _message.omitted).where(
-        _message.id > sent_ids[0], _alert.source_id.in_({row.source_id for row in sent})
-    )
-    follow, repeat = [], {}
-    for row in tx.db.execute(later.order_by(_message.id)):
-        earlier = last_sent.get((row.source_id, row.channel))
-        if earlier is None or row.id <= earlier.id or earlier.kind in CLOSING_KINDS:
+    messages = select(tables.message, _alert.source_id, _alert.kind).join_from(tables.message, tables.alert)
+    sent = tx.db.execute(messages.where(_message.id.in_(sent_ids)).order_by(_message.id))
+    openings = {
+        source_id: row for source_id, row in {row.source_id: row for row in sent}.items() if not is_closing(row)
+    }
+    later = messages.where(_message.id > sent_ids[0], _alert.source_id.in_(openings)).order_by(_message.id)
+    follow, last_heard = [], {}
+    for row in tx.db.execute(later) if openings else ():
+        opening = openings[row.source_id]
+        if row.alert_id <= opening.alert_id:
             continue
-        if row.sent_at and row.sent_through == channel and row.kind in CLOSING_KINDS:
-            repeat[row.source_id] = row.id
-        elif row.sent_at and row.sent_through == channel:
-            repeat.pop(row.source_id, None)
-        elif row.channel.casefold() != channel.casefold() and row.kind in (*CLOSING_KINDS, AlertKind.STILL_MISSING):
-            follow.append(row.id)
+        if row.sent_at and row.sent_through == channel:
+            last_heard[row.source_id] = row
+        elif row.channel == opening.channel and row.channel.casefold() != channel.casefold():
+            follow += [row.id] if is_closing(row) or row.kind == AlertKind.STILL_MISSING else []
+    repeat = [row.id for row in last_heard.values() if is_closing(row)]
     update = tables.message.update()
     if follow:
         # The opening was rerouted, and the channel that it asked for may be back before these go.
@@ -82,7 +80,7 @@ def _mend_later_messages(tx: Transaction, sent_ids: list[int], channel: str) -> 
     if repeat:
         # The opening was overtaken by its closing message.
         again = {"sent_at": None, "omitted": None, "attempts": 0, "refusals": None, "send_after": tx.now()}
-        tx.db.execute(update.where(_message.id.in_(repeat.values())).values(again))
+        tx.db.execute(update.where(_message.id.in_(repeat)).values(again))
 
 
 def _note_failed(tx: Transaction, ids: list[int], request: Settle) -> None:

@@ -133,6 +133,7 @@ outage = _table(
     # The claim: set when its `missed` alert is raised.
     Column("alerted_at", Moment),
     Column("remind_at", Moment),
+    Column("escalated_at", Moment),
     Column("acknowledged_at", Moment),
     Column("ended_at", Moment, index=True),
     # When its end became known.

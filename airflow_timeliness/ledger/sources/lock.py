@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -52,10 +52,16 @@ def locked(tx: Transaction, name: str, *, create: bool = False) -> Iterator[Lock
     save(tx, [source])
 
 
-@contextmanager
-def locked_where_free(tx: Transaction, *conditions: ColumnElement[bool]) -> Iterator[list[LockedSource]]:
+def locked_where_free(tx: Transaction, *conditions: ColumnElement[bool]) -> AbstractContextManager[list[LockedSource]]:
     """The sources that meet the conditions, but for those that another transaction holds."""
-    query = select(tables.source).where(*conditions).order_by(_source.id).with_for_update(skip_locked=True)
+    return all_locked(tx, *conditions, skip_locked=True)
+
+
+@contextmanager
+def all_locked(
+    tx: Transaction, *conditions: ColumnElement[bool], skip_locked: bool = False
+) -> Iterator[list[LockedSource]]:
+    query = select(tables.source).where(*conditions).order_by(_source.id).with_for_update(skip_locked=skip_locked)
     sources = load(tx, tx.db.execute(query).mappings().all())
     yield sources
     save(tx, sources)

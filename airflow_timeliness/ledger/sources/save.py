@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from airflow_timeliness.ledger.alerts.create import channels_that_heard, raise_alerts
+from airflow_timeliness.ledger.alerts.create import raise_alerts
 from airflow_timeliness.ledger.alerts.of_events import alert_of
 from airflow_timeliness.ledger.alerts.outages import ended_outage_columns, outage_columns
 from airflow_timeliness.ledger.db import tables
@@ -86,7 +86,6 @@ def _raise_alerts(tx: Transaction, sources: Sequence[LockedSource]) -> None:
         for event in source.events
         if isinstance(event, OutageEnded) and event.outage.id and event.outage.alerted_at
     }
-    heard = channels_that_heard(tx, list(ended)) if ended else {}
     alert = tables.alert.c
     for outage_id, now in ended.items():
         still_open = (alert.outage_id == outage_id, alert.closed_at.is_(None))
@@ -96,8 +95,7 @@ def _raise_alerts(tx: Transaction, sources: Sequence[LockedSource]) -> None:
     for source in sources:
         state = source.state
         for event in source.events:
-            channels = heard.get(event.outage.id or 0, [])
-            if new := alert_of(event, source.name, state.rule.zone, state.advice, channels):
+            if new := alert_of(event, source.name, state.rule.zone, state.advice):
                 alerts.append((source.as_subject(), new))
     raise_alerts(tx, alerts)
 

@@ -18,7 +18,15 @@ from airflow_timeliness.schedule.terms import Status, has_passed
 _PAST_MOMENTS = {
     tables.delivery: ("delivered_at", "recorded_at"),
     tables.past_standing: ("valid_until",),
-    tables.outage: ("known_from", "alerted_at", "acknowledged_at", "ended_at", "closed_at", "withdrawn_at"),
+    tables.outage: (
+        "known_from",
+        "alerted_at",
+        "escalated_at",
+        "acknowledged_at",
+        "ended_at",
+        "closed_at",
+        "withdrawn_at",
+    ),
     tables.alert: ("raised_at", "closed_at", "acknowledged_at", "last_delivered_at"),
     tables.skip: ("declared_at", "cancelled_at"),
     tables.rule: ("seen_at",),

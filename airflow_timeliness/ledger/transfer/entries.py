@@ -122,6 +122,7 @@ class Outage(Entry):
     is_counted: bool = True
     alerted_at: Moment | None = None
     remind_at: Moment | None = None
+    escalated_at: Moment | None = None
     acknowledged_at: Moment | None = None
     ended_at: Moment | None = None
     closed_at: Moment | None = None

@@ -8,7 +8,8 @@ from fastapi import APIRouter, Form, Response
 from fastapi.responses import RedirectResponse
 
 from airflow_timeliness.ledger.alerts import set_aside
-from airflow_timeliness.ledger.alerts.listing import acknowledge, list_alerts
+from airflow_timeliness.ledger.alerts.acknowledge import acknowledge
+from airflow_timeliness.ledger.alerts.listing import list_alerts
 from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.pages.page import Page, PageAsOf, ThePage
@@ -55,7 +56,7 @@ def alerts_page(
 def acknowledge_alert(
     page: ThePage, ledger: TheLedger, rights: EditorRights, id: Id, back: Annotated[str, Form()] = ""
 ) -> Response:
-    acknowledge(ledger, id, by=rights.require_for_alert(id))
+    acknowledge(ledger, id, by=rights.require_for_alert(id), may_change=rights.may_change)
     return _back_to(back, page, "acknowledged")
 
 

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
 from airflow_timeliness.ledger.alerts import listing, set_aside
+from airflow_timeliness.ledger.alerts.acknowledge import acknowledge
 from airflow_timeliness.ledger.alerts.listing import Alert
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.web.access import EditorRights, TheLedger
@@ -50,8 +51,8 @@ def list_alerts(
 
 @router.post("/alerts/{alert_id}/acknowledgement", status_code=204, response_model=None)
 def acknowledge_alert(ledger: TheLedger, rights: EditorRights, alert_id: Id) -> None:
-    """Keeps who and when, and stops the reminders of its outage. The first acknowledgement stands."""
-    listing.acknowledge(ledger, alert_id, by=rights.require_for_alert(alert_id))
+    """Keeps who and when, and stops the reminders and escalations of its incident. The first acknowledgement stands."""
+    acknowledge(ledger, alert_id, by=rights.require_for_alert(alert_id), may_change=rights.may_change)
 
 
 @router.post("/alerts/messages")

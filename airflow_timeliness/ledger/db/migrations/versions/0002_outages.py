@@ -82,7 +82,7 @@ def add_outages() -> None:
         "outage",
         *required(expected_at=MOMENT, deadline=MOMENT, known_from=MOMENT, is_counted=sa.Boolean),
         *optional(missed=sa.JSON, next_expected_at=MOMENT, next_deadline=MOMENT),
-        *optional(alerted_at=MOMENT, remind_at=MOMENT, acknowledged_at=MOMENT),
+        *optional(alerted_at=MOMENT, remind_at=MOMENT, escalated_at=MOMENT, acknowledged_at=MOMENT),
         *optional(ended_at=MOMENT, closed_at=MOMENT, ending=sa.String(16), withdrawn_at=MOMENT),
         parent="source",
         indexes=("source_id deadline", "source_id ended_at", "ended_at", "is_counted"),
