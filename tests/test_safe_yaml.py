@@ -29,6 +29,11 @@ def test_as_editors_save_it(text):
     assert read(text) == {"a": [1]}
 
 
+@pytest.mark.parametrize("text", ["time:\t22:00", "time: 22:00\t# UTC", "{time: 22:00}"])
+def test_tabs_between_words_and_colons_within_brackets(text):
+    assert read(text) == {"time": "22:00"}
+
+
 def test_anchors_and_merges_work():
     text = "base: &base {a: 1, b: 2}\nmore: &more {<<: *base, b: 3}\nmost: {<<: *more, a: 0}"
     assert read(text) == {"base": {"a": 1, "b": 2}, "more": {"a": 1, "b": 3}, "most": {"a": 0, "b": 3}}

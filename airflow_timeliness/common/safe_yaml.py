@@ -2,6 +2,9 @@
 
 Only ``true``, ``false``, ``null`` and decimal numbers are anything but text. ``22:00``, ``NO``, ``on`` and
 ``2026-12-25`` stay as typed, and ``010`` is ten.
+
+The parser is libyaml's, through PyYAML. Of ruamel.yaml's two, one refuses a tab after a value and the other
+``{time: 22:00}``, and both would still need their dates, hexadecimal numbers and the like switched off.
 """
 
 from __future__ import annotations

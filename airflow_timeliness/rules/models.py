@@ -57,6 +57,7 @@ SENSITIVITIES = ("very_low", "low", "moderate", "high", "very_high")
 MEMORIES = ("short", "moderate", "long")
 RUN_TYPES = ("backfill", "manual", "scheduled", "asset_triggered", "asset_materialization", "operator_triggered")
 MOST_OPEN_SLOTS = 2000
+_SHARED_SCHEDULE_KEYS = {"mode", "timezone", "holidays", "enabled", "ignore_runs"}
 # Rules have no clock, so what has to be tried on real dates is tried from here on.
 _SOME_NEW_YEAR = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -105,6 +106,14 @@ class Rule(BaseModel):
     timezone: Annotated[
         str, BeforeValidator(zone_name), _about("Time zone", "The zone of the rule's times and dates.", "Europe/Vienna")
     ] = "UTC"
+    holidays: Annotated[
+        Holidays,
+        _about(
+            "Holidays",
+            "Calendars and dates on which nothing is due. A calendar also sets the weekend.",
+            ["DE-BY", "2026-12-24"],
+        ),
+    ] = DaysOff()
     enabled: Annotated[bool, _about("Enabled", "Otherwise deliveries are kept as Not Tracked, and nothing alerts.")] = (
         True
     )
@@ -191,14 +200,8 @@ class Rule(BaseModel):
         return {"mode": self.mode} | self.model_dump(mode="json", exclude_defaults=True)
 
     def schedule_keys(self) -> dict[str, Any]:
-        """The keys that bear on deadlines: a mode's own, and of those that every mode has only these four."""
-        return self.model_dump(exclude=Rule.model_fields.keys() - {"mode", "timezone", "enabled", "ignore_runs"})
-
-
-class _RuleWithHolidays(Rule):
-    holidays: Annotated[
-        Holidays, _about("Holidays", "Calendars and dates on which nothing is due.", ["DE-BY", "2026-12-24"])
-    ] = DaysOff()
+        """The keys that bear on deadlines: a mode's own, and a few of those that every mode has."""
+        return self.model_dump(exclude=Rule.model_fields.keys() - _SHARED_SCHEDULE_KEYS)
 
     def _holiday_words(self, lead_in: str = "except on") -> str:
         names = [f"{name} holidays" for name in self.holidays.calendars]
@@ -206,7 +209,7 @@ class _RuleWithHolidays(Rule):
         return f", {lead_in} {listed(names)}" if names else ""
 
 
-class CalendarRule(_RuleWithHolidays):
+class CalendarRule(Rule):
     grace: Annotated[Grace, _about("Grace", "How long after the stated time it becomes overdue.", "20 minutes")] = None
     on_holiday: Annotated[
         str,
@@ -355,7 +358,7 @@ class Cron(CalendarRule):
         return f"{words[0].upper()}{words[1:]},"
 
 
-class TimeBetween(_RuleWithHolidays):
+class TimeBetween(Rule):
     """At most so long between deliveries."""
 
     mode: Literal["time_between"] = "time_between"
@@ -397,7 +400,7 @@ class TimeBetween(_RuleWithHolidays):
         return form.format(self._interval_text(self.interval)) + during + holidays
 
 
-class Learned(_RuleWithHolidays):
+class Learned(Rule):
     """Learned from the source's history."""
 
     mode: Literal["learned"] = "learned"

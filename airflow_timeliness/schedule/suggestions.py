@@ -8,7 +8,6 @@ from datetime import timedelta
 from itertools import pairwise
 from statistics import median
 
-from airflow_timeliness.rules.days_off import DaysOff
 from airflow_timeliness.rules.models import Rule
 from airflow_timeliness.rules.parsing import RuleError, parse_rule
 from airflow_timeliness.schedule.backtest import Backtest, backtest
@@ -34,9 +33,8 @@ def suggest_rule(arrivals: Sequence[Arrival], current: Rule, skips: Sequence[Ski
     if len(gaps) < FEWEST_DELIVERIES - 1:
         return None
     usual_gap = timedelta(seconds=median(gap.total_seconds() for gap in gaps))
-    days_off = getattr(current, "holidays", DaysOff())
     kept = {key: value for key, value in current.as_mapping().items() if key in ("timezone", "ignore_runs")}
-    proposed = proposals([arrival.at for arrival in recent], usual_gap, current.zone, days_off)
+    proposed = proposals([arrival.at for arrival in recent], usual_gap, current.zone, current.holidays)
     rules = dict.fromkeys(_possible(keys | kept for keys in proposed))
     # Of equals the first wins, and the plainer rules are proposed first.
     results = (backtest(recent, rule, skips) for rule in rules)

@@ -57,6 +57,18 @@ def test_saving_the_form_untouched_loses_nothing(op, local_world, rule):
     assert saved == wanted.model_copy(update={"ignore_runs": tuple(sorted(wanted.ignore_runs))})
 
 
+def test_the_preview_lists_the_coming_holidays_and_the_calendars_regions(op):
+    def preview(holidays):
+        form = fields_of(op.get(EDITOR)) | {"mode": "daily", "time": "06:00", "grace": "20m", "holidays": holidays}
+        return text_of(soup_of(op.post(EDITOR, data=form)).select_one("#preview"))
+
+    country, region = preview("GB"), preview("GB-ENG")
+    assert all(words in country for words in ("Fri 2026-04-03", "Good Friday", "GB-ENG England", "06:20"))
+    assert "Easter Monday" not in country
+    assert "Easter Monday" in region
+    assert "GB-SCT" not in region
+
+
 def test_errors_stand_beside_their_fields_and_what_was_typed_stays(op, local_world):
     local_world.watch(DAILY)
     answer = op.post(EDITOR, data=fields_of(op.get(EDITOR)) | {"action": "save", "time": "25:00", "timezone": "Vienna"})

@@ -61,7 +61,7 @@ def events_before_following(tx: Transaction, state: SourceState, now: datetime) 
     rule = state.rule
     if not (rule.asset and isinstance(rule, CalendarRule) and state.due):
         return []
-    since = max(filter(None, [rule.calendar().before(state.due.deadline), state.last_delivered_at]))
+    since = max(filter(None, [rule.calendar().before(state.due.expected_at), state.last_delivered_at]))
     ids = airflow_tables.asset_ids(tx.db, [rule.asset]).get(rule.asset, [])
     events = sorted(airflow_tables.asset_events(tx.db, ids, since, now), key=attrgetter("timestamp"))
     return events[-state.schedule.lookback :]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from functools import lru_cache
 from itertools import islice
 from typing import Self
@@ -23,6 +23,7 @@ from airflow_timeliness.schedule.terms import Arrival, Skip
 DEADLINES_SHOWN = 5
 BACKTESTED = 400
 _LATE_SHOWN = 5
+_HOLIDAYS_SHOWN = 40
 
 
 class LateDelivery(BaseModel):
@@ -51,12 +52,19 @@ class BacktestSummary(BaseModel):
         )
 
 
+class Holiday(BaseModel):
+    day: date
+    name: str = Field(description="Empty for a date that the rule lists.")
+
+
 class Preview(BaseModel):
     rule: str = Field(description="In words.")
     enabled: bool
     explanation: str
     overdue: bool = Field(description="Whether an open outage would stay open.")
     deadlines: list[datetime]
+    holidays: list[Holiday] = Field(description=f"The rule's, for a year from today: the first {_HOLIDAYS_SHOWN}.")
+    regions: dict[str, str] = Field(description="Calendars that could replace a whole country's, with their names.")
     backtest: BacktestSummary | None = Field(description=f"On the latest {BACKTESTED} deliveries, if there are any.")
     backtest_in_force: BacktestSummary | None = Field(description="The same for the rule in force, if it differs.")
 
@@ -84,9 +92,17 @@ def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
         explanation=state.due.explanation if state.due else "",
         overdue=state.is_overdue(now),
         deadlines=_deadlines(state, skips, now),
+        holidays=_coming_holidays(rule, now),
+        regions=rule.holidays.regions(),
         backtest=trial,
         backtest_in_force=trial_in_force,
     )
+
+
+def _coming_holidays(rule: Rule, now: datetime) -> list[Holiday]:
+    today = now.astimezone(rule.zone).date()
+    coming = rule.holidays.named_between(today, today + timedelta(days=364))
+    return [Holiday(day=day, name=name) for day, name in coming[:_HOLIDAYS_SHOWN]]
 
 
 def _trial(source: LockedSource, rule: Rule) -> BacktestSummary | None:
