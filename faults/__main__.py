@@ -1,4 +1,4 @@
-"""python -m faults [distributed] [sqlite] [broken-claim] [--seed N] [--logs FOLDER]"""
+"""python -m faults [distributed] [poison] [sqlite] [broken-claim] [--seed N] [--logs FOLDER]"""
 
 import argparse
 import logging
@@ -44,6 +44,10 @@ SCENARIOS = {
             mishaps.stop_the_scheduler_across_deadlines,
             mishaps.prune_old_history,
         ),
+    ),
+    "poison": Scenario(
+        "The same deployment with a damaged source, a refused message and a wrong clock",
+        (mishaps.poison_a_source, mishaps.poison_a_message, mishaps.step_the_clock),
     ),
     "sqlite": Scenario(
         "SQLite, the LocalExecutor, two API servers",

@@ -2,20 +2,25 @@
 
 import signal
 import sqlite3
+import subprocess
+import sys
 import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from queue import SimpleQueue
 
 from sqlalchemy import func, select
 
 from airflow_timeliness.common.text import counted
+from airflow_timeliness.ledger.alerts.messages import IS_SET_ASIDE
 from airflow_timeliness.ledger.db import tables
-from faults.traffic import INTERVAL
+from faults.traffic import CHANNELS, INTERVAL
 from tests.support.servers import wait_for
 
 _TIMEOUT = 240
 _source, _delivery, _message = tables.source.c, tables.delivery.c, tables.message.c
+_outage, _alert = tables.outage.c, tables.alert.c
 
 
 def _count(cluster, *conditions):
@@ -25,6 +30,15 @@ def _count(cluster, *conditions):
 
 def _until(condition, what):
     return wait_for(condition, what, timeout=_TIMEOUT, pause=1)
+
+
+def _health(cluster):
+    with cluster.airflow.client() as outsider:
+        return outsider.get("/timeliness/health").status_code
+
+
+def _api_server_logs(cluster):
+    return [(cluster.airflow.home / f"{name}.log").read_text() for name in cluster.api_servers.values()]
 
 
 def let_deadlines_pass(cluster, traffic):
@@ -76,8 +90,7 @@ def restart_postgresql(cluster, traffic):
 def stop_the_mail_server(cluster, traffic):
     cluster.mail.stop()
     failing = _until(lambda: _count(cluster, _message.channel == "mail", _message.error.is_not(None)), "a failed mail")
-    with cluster.airflow.client() as outsider:
-        status = outsider.get("/timeliness/health").status_code
+    status = _health(cluster)
     assert status == 503, f"The health check answered {status} while mail could not be sent"
     cluster.mail.start()
     return f"{failing} alerts had to wait, and the health check answered 503"
@@ -87,7 +100,7 @@ def stop_the_scheduler_across_deadlines(cluster, traffic):
     with traffic.no_rivals:
         cluster.kill("scheduler")
         time.sleep(INTERVAL.total_seconds())
-        unclaimed = _count(cluster, _source.deadline < datetime.now(UTC), _source.missed_at.is_(None))
+        unclaimed = _count(cluster, _source.deadline < datetime.now(UTC), _source.outage_id.is_(None))
         assert unclaimed, "No deadline passed while the scheduler was down"
         restarted = datetime.now(UTC)
         cluster.launch("scheduler")
@@ -113,7 +126,57 @@ def lock_the_database(cluster, traffic):
         db.execute("BEGIN IMMEDIATE")
         # Longer than the ledger waits, so that the recorders are refused and have to ask again.
         time.sleep(40)
-    logs = [(cluster.airflow.home / f"{name}.log").read_text() for name in cluster.api_servers.values()]
-    refused = sum(log.count("The metadata database failed") for log in logs)
+    refused = sum(log.count("The metadata database failed") for log in _api_server_logs(cluster))
     assert refused, "No request found the database locked"
     return f"for 40 seconds, in which {refused} requests were refused"
+
+
+def poison_a_source(cluster, traffic):
+    """Its outage's row is damaged so that it cannot be loaded, and every sweep has to look at it."""
+    with cluster.engine.begin() as db:
+        its_outage = select(tables.outage).where(_outage.id == _source.outage_id, _source.name == "silent_0")
+        outage = db.execute(its_outage).one()
+        mend = tables.outage.update().where(_outage.id == outage.id)
+        db.execute(mend.values(missed=["damaged"]))
+        db.execute(tables.source.update().where(_source.id == outage.source_id).values(wake_at=outage.deadline))
+    since = datetime.now(UTC)
+    others = (_alert.kind == "missed", _alert.raised_at > since)
+    _until(lambda: _count(cluster, *others) >= 10, "other sources' alerts")
+    failures = sum(log.count("'silent_0'") for log in _api_server_logs(cluster))
+    assert failures, "No sweep stumbled over the source"
+    raised = _count(cluster, *others)
+    with cluster.engine.begin() as db:
+        db.execute(mend.values(missed=outage.missed))
+    return f"sweeps logged {failures} errors over it, and meanwhile told of {raised} other misses"
+
+
+def poison_a_message(cluster, traffic):
+    with cluster.engine.connect() as db:
+        poison = db.scalar(select(func.max(_alert.id))) + 5
+    cluster.webhook.refuses = lambda post: str(poison) in post["text"].split()
+    _until(lambda: _count(cluster, _message.alert_id == poison, IS_SET_ASIDE), "the message to be set aside")
+    later = _count(cluster, _message.alert_id > poison, _message.channel == "default", _message.sent_at.is_not(None))
+    assert later, "No later alert got through"
+    assert _health(cluster) == 503, "The health check passed while a message was set aside"
+    cluster.webhook.refuses = lambda post: False
+    with closing(cluster.airflow.client("admin")) as api:
+        api.post("/timeliness/api/v1/alerts/messages", json={"action": "retry", "set_aside": True}).raise_for_status()
+    return f"{later} later alerts got through before it was set aside; then it was retried"
+
+
+def step_the_clock(cluster, traffic):
+    began = datetime.now(UTC)
+    command = [sys.executable, Path(__file__).with_name("clock_ahead.py"), str(10 * 365 * 24), "rival_0", *CHANNELS]
+    printed = subprocess.run(command, env=cluster.airflow.env, stdout=subprocess.PIPE, text=True, check=True).stdout
+    raised = int(printed.split()[-1])
+    assert raised, "The sweep on the wrong clock raised nothing"
+
+    def is_mended():
+        soon = datetime.now(UTC) + timedelta(minutes=10)
+        times = (_source.changed_at, _alert.raised_at, _message.send_after, tables.monitor.c.swept_at)
+        return not any(_count(cluster, column > soon) for column in times)
+
+    _until(is_mended, "the stored times to be set back")
+    traffic.wrong_clocks.append((began, datetime.now(UTC)))
+    withdrawn = _count(cluster, _outage.withdrawn_at > began)
+    return f"one sweep ten years ahead raised {raised} alerts, and the next withdrew {withdrawn} outages"

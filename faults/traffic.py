@@ -42,6 +42,8 @@ class Traffic:
         """By request id."""
         self.sweeps = []
         """When each rival sweep that was answered began and ended."""
+        self.wrong_clocks = []
+        """From when until when stored times may have lain ahead."""
         self.no_rivals = Lock()
         """Hold it to keep the rivals from sweeping."""
         self._stop = Event()

@@ -60,13 +60,17 @@ class MailServer:
 
 
 class Webhook(ThreadingHTTPServer):
-    """Keeps the JSON that is posted to it in `posts`, and calls `on_post` before it answers with `status`."""
+    """Keeps the JSON that is posted to it in `posts`, and calls `on_post` before it answers with `status`.
+
+    What it `refuses` is not kept, and gets a 400.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.posts = []
         self.on_post = lambda: None
         self.status = 200
+        self.refuses = lambda post: False
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.slack_connection = json.dumps({"conn_type": "slackwebhook", "password": f"{self.url}/services/secret"})
 
@@ -81,7 +85,11 @@ class Webhook(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        post = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.server.refuses(post):
+            self.send_error(400)
+            return
+        self.server.posts.append(post)
         self.server.on_post()
         self.send_response(self.server.status)
         self.end_headers()
