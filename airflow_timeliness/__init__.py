@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from airflow_timeliness.notifications.channel import Channel
+    from airflow_timeliness.operators.dbt import RecordDbtFreshnessOperator
     from airflow_timeliness.operators.delay_count import DelayCountOperator, DelaySpecOperator
     from airflow_timeliness.operators.monitor import monitor_dag
-    from airflow_timeliness.operators.profile import ProfileTableOperator
+    from airflow_timeliness.operators.profile import ProfileFilesOperator, ProfileTableOperator
     from airflow_timeliness.operators.record import RecordDeliveryOperator, record_delivery
     from airflow_timeliness.operators.sensor import DeliverySensor
     from airflow_timeliness.schedule.replay import replay
@@ -19,7 +20,9 @@ __all__ = [
     "DelayCountOperator",
     "DelaySpecOperator",
     "DeliverySensor",
+    "ProfileFilesOperator",
     "ProfileTableOperator",
+    "RecordDbtFreshnessOperator",
     "RecordDeliveryOperator",
     "monitor_dag",
     "record_delivery",
@@ -32,7 +35,9 @@ _MODULES = {
     "DelayCountOperator": "operators.delay_count",
     "DelaySpecOperator": "operators.delay_count",
     "DeliverySensor": "operators.sensor",
+    "ProfileFilesOperator": "operators.profile",
     "ProfileTableOperator": "operators.profile",
+    "RecordDbtFreshnessOperator": "operators.dbt",
     "RecordDeliveryOperator": "operators.record",
     "monitor_dag": "operators.monitor",
     "record_delivery": "operators.record",

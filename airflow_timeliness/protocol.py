@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, Field
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat, StrictInt
 
 from airflow_timeliness.common.names import checked_name
 
@@ -16,7 +16,8 @@ PROTOCOL = 2
 
 SourceName = Annotated[str, AfterValidator(checked_name)]
 Identifier = Annotated[str, Field(min_length=1, max_length=250, pattern=r"^[^\x00]*$")]
-RowCount = Annotated[int, Field(ge=1, lt=2**63, strict=True)]
+RowCount = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
+Newest = StrictInt | Annotated[FiniteFloat, Field(strict=True)] | AwareDatetime
 
 
 class TaskTry(BaseModel):
@@ -39,18 +40,22 @@ class Record(BaseModel):
     """The results of the delay counts that saw the rows."""
     data_version: Identifier | None = None
     """Something that changes when the data does. If the same task saw the same last time, this is no delivery."""
+    newest: Newest | None = None
+    """The data's newest time. Unless it is later than any that the same task has seen, this is no delivery."""
+    delivered_at: AwareDatetime | None = None
+    """When the data came, if not now."""
 
 
 class Receipt(BaseModel):
     source: str
-    delivered_at: datetime
-    status: str
-    deadline: datetime | None
-    next_deadline: datetime | None
+    delivered_at: datetime | None = None
+    status: str | None = None
+    deadline: datetime | None = None
+    next_deadline: datetime | None = None
     reason: str
-    rule_error: str | None
+    rule_error: str | None = None
     unchanged: bool = False
-    """If so, nothing was recorded, and the rest describes the delivery that first saw this version of the data."""
+    """If so, no delivery was recorded, and ``reason`` says why. The times are those of one that saw the same data."""
 
 
 class Await(BaseModel):

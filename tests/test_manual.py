@@ -57,7 +57,8 @@ def warehouse(monkeypatch, tmp_path_factory):
         database.execute("INSERT INTO events VALUES (1, 'a', 'eu', '2026-01-01 10:00:00')")
 
 
-@pytest.mark.parametrize("text", blocks("python"))
+# The examples that need dbt or an S3 server are run by the tests that have those.
+@pytest.mark.parametrize("text", blocks("python", holding=r"\A(?![\s\S]*(RecordDbtFreshness|ProfileFiles))"))
 def test_a_program(text, run_dag, local_world, warehouse, tmp_path):
     (tmp_path / "checks").mkdir()
     (tmp_path / "checks/events.yaml").write_text(blocks("yaml", holding="templateId")[0].values[0])

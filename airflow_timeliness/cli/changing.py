@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
-from airflow_timeliness.cli.terminal import command, show, tell, user, zone_of
+from airflow_timeliness.cli.terminal import command, moment, show, tell, user, zone_of
 from airflow_timeliness.common.names import checked_name
 from airflow_timeliness.common.row_count import row_count
 from airflow_timeliness.common.times import read_moment
@@ -20,11 +20,12 @@ from airflow_timeliness.protocol import Record
 @command
 def record(args: Namespace) -> None:
     rows = None if args.rows is None else row_count(args.rows)
-    if rows == 0:
-        tell("Zero rows is no delivery. Nothing was recorded.")
+    request = Record(source=checked_name(args.source), rows=rows, delivered_at=moment(args.at, args))
+    receipt = record_delivery(airflow_ledger(), request)
+    if receipt.unchanged:
+        tell(f"{receipt.reason} Nothing was recorded.")
         show([], args)
         return
-    receipt = record_delivery(airflow_ledger(), Record(source=checked_name(args.source), rows=rows))
     show([receipt.model_dump()], args, columns=["source", "delivered_at", "status", "next_deadline", "reason"])
     if receipt.rule_error:
         raise ValueError(f"The delivery is stored, but the source's rule is invalid. {receipt.rule_error}")

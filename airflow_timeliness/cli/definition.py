@@ -72,9 +72,11 @@ def get_cli_commands() -> list[GroupCommand]:
         _command("answering.discard", "Give up on failing messages. Their alerts stay", *FAILING_MESSAGES),
         _command(
             "changing.record",
-            "Record a delivery, now",
+            "Record a delivery",
             SOURCE,
             Arg(("--rows",), help="How many rows were seen. Zero is no delivery"),
+            Arg(("--at",), metavar="TIME", help=f"When the data came: {_TIMES}. Default: now"),
+            TIMEZONE,
         ),
         _command(
             "changing.skip",

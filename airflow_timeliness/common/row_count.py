@@ -11,12 +11,18 @@ from numbers import Real
 _ONE_CELL_TEXT = re.compile(r"""[\s\[(]*(?:Decimal\()?['"]?(\d{1,19})(?:\.00?)?['"]?(?:,?\s*[\])])*\s*""")
 
 
-def row_count(result: object) -> int:
+def only_cell(result: object) -> object:
+    """The value in a one-cell SQL result. Anything else stays as it is."""
     cell = result
     for _ in range(3):
         values = list(cell.values()) if isinstance(cell, Mapping) else cell
         if isinstance(values, Sequence) and not isinstance(values, str | bytes) and len(values) == 1:
             cell = values[0]
+    return cell
+
+
+def row_count(result: object) -> int:
+    cell = only_cell(result)
     if isinstance(cell, str) and (match := _ONE_CELL_TEXT.fullmatch(cell)):
         cell = int(match[1])
     if isinstance(cell, Real | Decimal) and not isinstance(cell, bool):

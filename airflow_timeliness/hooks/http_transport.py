@@ -25,6 +25,10 @@ class ServiceError(RuntimeError):
     """The service refused a request, or could not be reached for long enough."""
 
 
+class Refused(ServiceError):
+    """The ledger understood the request, and says why it will not carry it out."""
+
+
 class _Retryable(ServiceError):
     pass
 
@@ -60,6 +64,8 @@ class HttpTransport:
         # Asking without a token is not in vain: it has the API server create or renew the Connection.
         headers = {"Authorization": f"Bearer {connection.password}"} if connection and connection.password else {}
         response = self._ask_each_server(_server_urls(connection), verb, request, headers)
+        if response.status_code == httpx.codes.BAD_REQUEST and "json" in response.headers.get("content-type", ""):
+            raise Refused(response.json().get("detail"))
         if not response.is_success:
             is_retryable = response.is_server_error or response.status_code in (401, 408, 429)
             error_type = _Retryable if is_retryable else ServiceError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import Any
 
 from airflow.sdk import BaseHook, Context
@@ -12,7 +13,7 @@ from pydantic import BaseModel
 from airflow_timeliness import protocol
 from airflow_timeliness.common.names import checked_name
 from airflow_timeliness.common.sdk_internals import runs_in_process
-from airflow_timeliness.hooks.http_transport import HttpTransport
+from airflow_timeliness.hooks.http_transport import HttpTransport, Refused
 
 Transport = Callable[[str, BaseModel], Any]
 
@@ -36,8 +37,13 @@ class TimelinessHook(BaseHook):
         rows: int | None = None,
         checks: Sequence[dict[str, Any]] = (),
         data_version: str | None = None,
+        newest: protocol.Newest | None = None,
+        delivered_at: datetime | None = None,
     ) -> protocol.Receipt:
-        """Record that this task saw the source's rows. If its rule is invalid, do so and then fail for good."""
+        """Report what this task saw of a source. ``protocol.Record`` explains the arguments.
+
+        The receipt says whether that was a delivery. If the rule is invalid, the task then fails for good.
+        """
         ti = context["ti"]
         task = protocol.TaskTry(
             dag_id=ti.dag_id,
@@ -48,10 +54,17 @@ class TimelinessHook(BaseHook):
             instance_id=str(ti.id),
         )
         request = protocol.Record(
-            source=checked_name(source), rows=rows, task=task, checks=list(checks), data_version=data_version
+            source=checked_name(source),
+            rows=rows,
+            task=task,
+            checks=list(checks),
+            data_version=data_version,
+            newest=newest,
+            delivered_at=delivered_at,
         )
         receipt = protocol.Receipt.model_validate(self._call("record", request))
         if receipt.unchanged:
+            self.log.warning("%s", receipt.reason)
             return receipt
         self.log.info("Recorded a delivery of %s: %s. %s", receipt.source, receipt.status, receipt.reason)
         if receipt.next_deadline:
@@ -78,6 +91,10 @@ class TimelinessHook(BaseHook):
 def _in_process(verb: str, request: BaseModel) -> BaseModel:
     # Imported here because a worker has no use for the ledger, and no access to its database.
     from airflow_timeliness.ledger.db.transactions import airflow_ledger
+    from airflow_timeliness.ledger.errors import LedgerError
     from airflow_timeliness.ledger.task_verbs import TASK_VERBS
 
-    return TASK_VERBS[verb](airflow_ledger(), request)
+    try:
+        return TASK_VERBS[verb](airflow_ledger(), request)
+    except LedgerError as error:
+        raise Refused(str(error)) from None

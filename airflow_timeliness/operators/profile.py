@@ -1,23 +1,27 @@
-"""A profiling task and a recorder in one."""
+"""Tasks that look at a table or at files, and record a delivery of what they find."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import closing
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from airflow.providers.common.sql.operators.sql import BaseSQLOperator
+from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_timeliness.common.names import checked_name
 from airflow_timeliness.operators.links import SourceLink
-from airflow_timeliness.operators.record import no_delivery
+from airflow_timeliness.operators.record import failing_for_good, no_delivery
+from airflow_timeliness.operators.sql_base import SqlOperator
 
 if TYPE_CHECKING:
-    from airflow.sdk import Context
+    from airflow.sdk import Context, ObjectStoragePath
+
+    from airflow_timeliness.profiling.table import TableProfile
 
 
-class ProfileTableOperator(BaseSQLOperator):
+class ProfileTableOperator(SqlOperator):
     """Count a table's rows, and record a delivery if there are any. The count goes to XCom.
 
     :param conn_id: Any SQL connection. (templated)
@@ -25,10 +29,18 @@ class ProfileTableOperator(BaseSQLOperator):
     :param filter: A SQL condition, such as ``"day = '{{ ds }}'"``. (templated)
     :param source: The source's name; by default, the table's. (templated)
     :param require_change: It is a delivery only if the count differs from that of this task's last delivery.
-    :param time_field: It is a delivery only if this column's newest value differs. The count then has no say.
+    :param time_field: It is a delivery only if this column's newest time has moved forward. The count then has no say.
+        (templated)
+    :param loaded_at_field: Like ``time_field``, and the delivery is dated by that time. (templated)
+    :param field_format: For text or numbers in either: a Java-style pattern, ``epoch_seconds`` or ``epoch_millis``.
+        By default, text is ISO 8601. (templated)
+    :param timezone: The zone of that column's times, where they have none. (templated)
     """
 
-    template_fields: Sequence[str] = ("table", "filter", "source", "time_field", *BaseSQLOperator.template_fields)
+    template_fields: Sequence[str] = (
+        *("table", "filter", "source", "time_field", "loaded_at_field", "field_format", "timezone"),
+        *SqlOperator.template_fields,
+    )
     operator_extra_links = (SourceLink(),)
     ui_color = "#d9f0e3"
 
@@ -41,48 +53,119 @@ class ProfileTableOperator(BaseSQLOperator):
         source: str | None = None,
         require_change: bool = False,
         time_field: str | None = None,
+        loaded_at_field: str | None = None,
+        field_format: str | None = None,
+        timezone: str = "UTC",
         **kwargs: Any,
     ) -> None:
         super().__init__(conn_id=conn_id, **kwargs)
+        if time_field and loaded_at_field:
+            raise ValueError("Give time_field or loaded_at_field, not both. Only the second dates the delivery.")
         self.table = table
         self.filter = filter
         self.source = table if source is None else source
         self.require_change = require_change
         self.time_field = time_field
+        self.loaded_at_field = loaded_at_field
+        self.field_format = field_format
+        self.timezone = timezone
 
     def execute(self, context: Context) -> int:
+        from airflow_timeliness.hooks.http_transport import Refused
         from airflow_timeliness.hooks.timeliness import TimelinessHook
 
-        source = checked_name(self.source)
-        rows, newest = self._profile()
-        if not rows:
-            no_delivery(self, f"Zero rows of {source} were seen, which is no delivery.")
-            return 0
-        version = None
-        if self.time_field:
-            if newest is None:
-                raise AirflowFailException(f"{self.time_field} is NULL in every row, so a change cannot be seen.")
-            version = f"newest value {newest}"[:250]
-        elif self.require_change:
-            version = f"count of {rows}"
-        receipt = TimelinessHook().record(source, context, rows=rows, data_version=version)
+        column = self.loaded_at_field or self.time_field
+        with failing_for_good():
+            source = checked_name(self.source)
+            profile = self._profile(column)
+            loaded_at = self._loaded_at(profile)
+        version = f"count of {profile.rows}" if self.require_change else None
+        if column:
+            version = f"newest value {profile.greatest}"[:250]
+        try:
+            receipt = TimelinessHook().record(
+                source,
+                context,
+                rows=profile.rows,
+                data_version=version,
+                newest=profile.newest,
+                delivered_at=loaded_at,
+            )
+        except Refused as error:
+            raise AirflowFailException(
+                f"Column {column!r} of {self.table}: {error} Check timezone and field_format, "
+                "or leave the rows with that time out with a filter."
+            ) from None
         if receipt.unchanged:
-            since = receipt.delivered_at.isoformat(timespec="seconds")
-            no_delivery(self, f"{source} has had the same {version} since {since}, which is no delivery.")
-        return rows
+            no_delivery(self, receipt.reason)
+        return profile.rows
 
-    def _profile(self) -> tuple[int, object]:
-        from airflow_timeliness.sql.errors import CheckError
+    def _profile(self, column: str | None) -> TableProfile:
+        from zoneinfo import ZoneInfo
+
+        from airflow_timeliness.common.times import zone_name
+        from airflow_timeliness.delay.formats.readers import parse_format
+        from airflow_timeliness.profiling.table import TimeColumn, profile_table
         from airflow_timeliness.sql.session import Session
         from airflow_timeliness.sql.table import Table
 
+        zone = ZoneInfo(zone_name(self.timezone))
+        times = TimeColumn(column, parse_format(self.field_format), zone) if column else None
         with closing(Session(self.get_db_hook())) as session:
-            try:
-                table = Table(session, self.table, [self.filter] if self.filter and self.filter.strip() else [])
-                newest = f", MAX({table.column(self.time_field).sql}) AS newest" if self.time_field else ""
-            except CheckError as error:
-                raise AirflowFailException(str(error)) from None
-            sql = f"SELECT COUNT(*) AS row_count{newest} {table.rows()}"
-            self.log.info("Running %s", sql)
-            [row] = session.rows(sql)
-        return int(row[0]), row[1] if self.time_field else None
+            table = Table(session, self.table, [self.filter] if self.filter and self.filter.strip() else [])
+            profile = profile_table(session, table, times)
+        self.log.info("%s has %s rows.%s", self.table, profile.rows, f" The newest: {profile.newest}." if times else "")
+        return profile
+
+    def _loaded_at(self, profile: TableProfile) -> datetime | None:
+        from airflow_timeliness.delay.formats.readers import NUMBERS_NEED_A_FORMAT
+
+        if not self.loaded_at_field or profile.newest is None:
+            return None
+        if not isinstance(profile.newest, datetime):
+            raise ValueError(f"column {self.loaded_at_field!r}: {NUMBERS_NEED_A_FORMAT}")
+        return profile.newest
+
+
+class ProfileFilesOperator(BaseOperator):
+    """Record a delivery at the time of the newest matching file that is not empty. Its path goes to XCom.
+
+    :param source: The source's name. (templated)
+    :param path: A file or a pattern, such as ``s3://inbox/orders_*.csv``, in any of Airflow's object stores. A relative
+        one starts in the DAG's folder. (templated)
+    :param conn_id: The store's connection, unless the path has it, as in ``s3://my_conn@inbox/``. (templated)
+    """
+
+    template_fields: Sequence[str] = ("source", "path", "conn_id")
+    operator_extra_links = (SourceLink(),)
+    ui_color = "#d9f0e3"
+
+    def __init__(
+        self, *, source: str, path: str | ObjectStoragePath, conn_id: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.source = source
+        self.path = path
+        self.conn_id = conn_id
+
+    def execute(self, context: Context) -> str | None:
+        from airflow_timeliness.hooks.http_transport import Refused
+        from airflow_timeliness.hooks.timeliness import TimelinessHook
+        from airflow_timeliness.profiling.files import newest_file, storage_path
+
+        with failing_for_good():
+            source = checked_name(self.source)
+            pattern = storage_path(self.path, self.conn_id, self.dag.folder)
+            file = newest_file(pattern)
+        if file is None:
+            self.log.warning("%s matches no file that is not empty, which is no delivery.", pattern)
+            no_delivery(self, "No file was found.")
+            return None
+        self.log.info("The newest file is %s, with %s bytes, of %s.", file.path, file.size, file.modified_at)
+        try:
+            receipt = TimelinessHook().record(source, context, newest=file.modified_at, delivered_at=file.modified_at)
+        except Refused as error:
+            raise AirflowFailException(f"The file {file.path}: {error} Check the clock of what wrote it.") from None
+        if receipt.unchanged:
+            no_delivery(self, receipt.reason)
+        return file.path

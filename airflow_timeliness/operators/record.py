@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
@@ -28,15 +30,22 @@ class RecordDeliveryOperator(BaseOperator):
 
     :param source: The source's name. (templated)
     :param rows: How many rows it saw: a number, its text or a one-cell SQL result. Zero is no delivery. (templated)
+    :param delivered_at: When the data came, if that is known: a datetime or ISO 8601 text. By default, now. (templated)
     :param skip_with_upstream: Skip if any task before it was skipped, as under the trigger rule ``all_success``.
     """
 
-    template_fields: Sequence[str] = ("source", "rows")
+    template_fields: Sequence[str] = ("source", "rows", "delivered_at")
     operator_extra_links = (SourceLink(),)
     ui_color = "#d9f0e3"
 
     def __init__(
-        self, *, source: str, rows: Any = _NOT_GIVEN, skip_with_upstream: bool | None = None, **kwargs: Any
+        self,
+        *,
+        source: str,
+        rows: Any = _NOT_GIVEN,
+        delivered_at: Any = None,
+        skip_with_upstream: bool | None = None,
+        **kwargs: Any,
     ) -> None:
         kwargs = _with_safe_trigger_rule(kwargs | {"skip_with_upstream": skip_with_upstream})
         skip_with_upstream = kwargs.pop("skip_with_upstream")
@@ -45,6 +54,8 @@ class RecordDeliveryOperator(BaseOperator):
         self.source = source
         self.expects_rows = rows is not _NOT_GIVEN
         self.rows = rows if self.expects_rows else None
+        self.expects_time = delivered_at is not None
+        self.delivered_at = delivered_at
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
@@ -52,41 +63,68 @@ class RecordDeliveryOperator(BaseOperator):
 
     def execute(self, context: Context) -> dict[str, Any] | None:
         from airflow_timeliness.common.row_count import row_count
+        from airflow_timeliness.hooks.http_transport import Refused
         from airflow_timeliness.hooks.timeliness import TimelinessHook
 
-        if self.skip_with_upstream and (skipped := self._skipped_upstream(context)):
-            raise AirflowSkipException(f"{', '.join(skipped)} was skipped, so nothing was delivered.")
-        try:
-            source = checked_name(self.source)
+        # With one task before it, the trigger rule has seen to that.
+        if self.skip_with_upstream and len(self.upstream_task_ids) > 1:
+            states = upstream_states(self, context)
+            if skipped := [name for name in states if states[name] == {"skipped"}]:
+                raise AirflowSkipException(f"{', '.join(skipped)} was skipped, so nothing was delivered.")
+        with failing_for_good(Refused):
             rows = row_count(self.rows) if self.expects_rows else None
-        except ValueError as error:
-            raise AirflowFailException(str(error)) from None
-        if rows == 0:
-            no_delivery(self, f"Zero rows of {source} were seen, which is no delivery.")
+            # The newest time of no rows is NULL.
+            delivered_at = _moment(self.delivered_at) if self.expects_time and rows != 0 else None
+            receipt = TimelinessHook().record(self.source, context, rows=rows, delivered_at=delivered_at)
+        if receipt.unchanged:
+            no_delivery(self, receipt.reason)
             return None
-        return TimelinessHook().record(source, context, rows=rows).model_dump(mode="json")
+        return receipt.model_dump(mode="json")
 
-    def _skipped_upstream(self, context: Context) -> list[str]:
-        names = sorted(self.upstream_task_ids)
-        if len(names) < 2:
-            return []  # The trigger rule has seen to that.
-        ti = context["ti"]
-        states = ti.get_task_states(dag_id=ti.dag_id, task_ids=names, run_ids=[ti.run_id]).get(ti.run_id, {})
 
-        def states_of(name: str) -> set[str]:
-            # A mapped task's instances are listed as name_index. In a mapped group, only this task's index matters.
-            index = str(ti.map_index) if self.get_closest_mapped_task_group() else r"\d+"
-            keys = [key for key in states if re.fullmatch(rf"{re.escape(name)}_{index}", key) and key not in names]
-            return {states[key] for key in [name, *keys] if key in states}
+def _moment(value: object) -> datetime:
+    """A time without an offset is in Airflow's default zone, as it is everywhere in Airflow."""
+    from airflow.sdk import timezone
 
-        return [name for name in names if states_of(name) == {"skipped"}]
+    from airflow_timeliness.common.row_count import only_cell
+    from airflow_timeliness.common.times import read_moment
+
+    try:
+        return timezone.coerce_datetime(read_moment(str(only_cell(value)), None))
+    except ValueError as error:
+        raise ValueError(f"delivered_at: {error}") from None
+
+
+def upstream_states(task: BaseOperator, context: Context) -> dict[str, set[str]]:
+    """The states of the instances of each task directly before this one."""
+    names = sorted(task.upstream_task_ids)
+    if not names:
+        return {}
+    ti = context["ti"]
+    states = ti.get_task_states(dag_id=ti.dag_id, task_ids=names, run_ids=[ti.run_id]).get(ti.run_id, {})
+
+    def states_of(name: str) -> set[str]:
+        # A mapped task's instances are listed as name_index. In a mapped group, only this task's index matters.
+        index = str(ti.map_index) if task.get_closest_mapped_task_group() else r"\d+"
+        keys = [key for key in states if re.fullmatch(rf"{re.escape(name)}_{index}", key) and key not in names]
+        return {states[key] for key in [name, *keys] if key in states}
+
+    return {name: states_of(name) for name in names}
+
+
+@contextmanager
+def failing_for_good(*faults: type[Exception]) -> Iterator[None]:
+    """No retry mends a bad argument."""
+    try:
+        yield
+    except (ValueError, *faults) as error:
+        raise AirflowFailException(str(error)) from None
 
 
 def no_delivery(task: BaseOperator, why: str) -> None:
-    """Say so by skipping the task, unless that would also skip work that follows it."""
+    """Show it by skipping the task, unless that would also skip work that follows it."""
     if not task.downstream_task_ids:
         raise AirflowSkipException(why)
-    task.log.warning("%s", why)
 
 
 def _with_safe_trigger_rule(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -178,6 +178,16 @@ class SourceState:
         state = state._not_due_before(self.since)._past(skips)._outage_revised(Ending.WITHDRAWN, now or at, skips)
         return state, Judgement(at, status, self.due, state.due, step.reason, met)
 
+    def watched_back_to(self, at: datetime, now: datetime) -> Self:
+        """Before a delivery that is reported with its own time: if it is the latest, nothing has come since then.
+
+        So its deadline holds even if that passed before watching began. An outage that is open already says as much.
+        """
+        is_latest = self.last_delivered_at is None or at > self.last_delivered_at
+        if self.rule.enabled and at < self.since and is_latest and not self.is_overdue(now):
+            return replace(self, since=at, due=None)
+        return self
+
     # Skips
 
     def skipping(self, skips: Sequence[Skip], now: datetime) -> Self:

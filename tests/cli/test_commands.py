@@ -38,7 +38,7 @@ def test_a_table_shows_names_as_they_are(local_world, timeliness):
 
 
 def test_record_history_and_alerts(orders, timeliness):
-    assert timeliness("record", "orders", "--rows", "0").err.startswith("Zero rows is no delivery")
+    assert timeliness("record", "orders", "--rows", "0").err.startswith("Zero rows of orders were seen, which is no delivery")
     assert timeliness("record", "orders", "--rows", "7", "-o", "json").json[0]["status"] == "Delayed"
     history = timeliness("history", "orders", "-o", "json").json
     assert [(row["status"], row["rows"], row["next_margin"]) for row in history] == [
@@ -97,3 +97,10 @@ def test_delete_asks_first(orders, timeliness, monkeypatch):
 def test_bad_input_gets_one_sentence(orders, timeliness, arguments, cause):
     result = timeliness(*arguments)
     assert (result.code, cause in result.err, result.err.count("\n")) == (1, True, 1)
+
+
+def test_record_at_a_past_time(timeliness, local_world):
+    assert timeliness("record", "orders", "--at", "2026-01-04 06:30", "--timezone", "Europe/Vienna").code == 0
+    assert "counts once" in timeliness("record", "orders", "--at", "2026-01-04T05:30Z").err
+    assert "in the future" in timeliness("record", "orders", "--at", "2026-01-06").err
+    assert [row.delivered_at.isoformat() for row in local_world.history()] == ["2026-01-04T05:30:00+00:00"]

@@ -36,6 +36,13 @@ CREATE TABLE empty (loaded_at TIMESTAMP);
 """
 
 
+@pytest.fixture
+def dbt_on_path(monkeypatch):
+    monkeypatch.setenv("PATH", f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    for name, value in {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "0", "DBT_VERSION_CHECK": "0"}.items():
+        monkeypatch.setenv(name, value)
+
+
 @pytest.fixture(scope="session")
 def dbt_target(tmp_path_factory):
     """The folder with the `manifest.json` and `sources.json` of one `dbt source freshness`."""

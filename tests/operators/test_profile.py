@@ -1,7 +1,13 @@
 import json
 import sqlite3
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
+from airflow.sdk.exceptions import AirflowFailException
+
+from airflow_timeliness import ProfileTableOperator
+from tests.support.world import at
 
 DAG = """
 from airflow.sdk import DAG
@@ -55,3 +61,25 @@ def test_with_a_time_field_only_a_new_newest_value_is_a_delivery(profile, wareho
 
 def test_an_unknown_column_fails(profile):
     assert profile("time_field='loaded'") == "failed"
+
+
+def test_a_loaded_at_field_dates_the_delivery(profile, local_world, warehouse):
+    local_world.set_variable("order", {"mode": "time_between", "interval": "12 hours"})
+    warehouse.execute("""UPDATE "order" SET "Loaded At" = '06/12/2025 01:00'""")
+    arguments = "loaded_at_field='Loaded At', field_format='dd/MM/yyyy HH:mm', timezone='Europe/Vienna'"
+    assert [profile(arguments), profile(arguments)] == ["success", "skipped"]
+    standing = local_world.standing(source="order")
+    assert (standing.last_delivered_at, standing.overdue) == (at("2025-12-06T00:00"), True)
+
+
+@pytest.mark.parametrize("argument", ["time_field", "loaded_at_field"])
+@pytest.mark.parametrize(("value", "cause"), [("9999-12-31", "9999"), ("31/12/2025", "31/12/2025")])
+def test_a_row_that_would_hide_later_loads_fails_the_task_and_is_named(warehouse, local_world, argument, value, cause):
+    warehouse.execute("""INSERT INTO "order" VALUES (?, 'eu')""", [value])
+    task = ProfileTableOperator(task_id="profile", conn_id="warehouse", table="order", **{argument: "Loaded At"})
+    ti = SimpleNamespace(dag_id="d", run_id="r", task_id="profile", map_index=-1, try_number=1, id="i")
+    with (
+        patch("airflow_timeliness.hooks.timeliness.runs_in_process", return_value=True),
+        pytest.raises(AirflowFailException, match=f"Loaded At.*{cause}"),
+    ):
+        task.execute({"ti": ti})

@@ -4,6 +4,7 @@ import pytest
 from airflow.sdk import DAG
 
 from airflow_timeliness import RecordDeliveryOperator
+from tests.support.world import at
 
 HEADER = """
 from airflow.sdk import DAG, task
@@ -111,3 +112,17 @@ def test_after_a_skipped_task_only_a_recorder_that_joins_branches_records(run):
         branches >> RecordDeliveryOperator(task_id='join', source='b', trigger_rule='none_failed_min_one_success')
     """)
     assert [tries[name].state for name in ("strict", "mapped", "join")] == ["skipped", "skipped", "success"]
+
+
+def test_delivered_at_dates_the_delivery_and_a_time_that_is_missing_or_ahead_fails(run, local_world):
+    _, tries = run(
+        """
+        for name, time in {"past": "2026-01-04T06:30+01:00", "ahead": "2026-01-06", "missing": None}.items():
+            RecordDeliveryOperator(task_id=name, source="orders", delivered_at=returns([[time]]))
+        RecordDeliveryOperator(task_id="no_rows", source="orders", rows=0, delivered_at="{{ None }}")
+        """,
+        retries=2,
+    )
+    states = [(tries[name].state, tries[name].try_number) for name in ("past", "ahead", "missing", "no_rows")]
+    assert states == [("success", 1), ("failed", 1), ("failed", 1), ("skipped", 1)]
+    assert [row.delivered_at for row in local_world.history()] == [at("4 05:30")]

@@ -88,3 +88,13 @@ def test_a_faulty_body_is_refused_with_a_sentence(op, body):
     answer = op.put(f"{API}/rule", params=ORDERS, content=body, headers={"Content-Type": "application/json"})
     assert answer.status_code in (400, 422)
     assert isinstance(answer.json()["detail"], str)
+
+
+def test_a_delivery_may_give_its_own_time_but_no_future_one(op, local_world):
+    def post(**more):
+        return op.post(f"{API}/deliveries", json=ORDERS | more)
+
+    assert post(delivered_at="2026-01-04T06:30+01:00").json()["delivered_at"] == "2026-01-04T05:30:00Z"
+    assert "in the future" in post(delivered_at="2026-01-06T00:00Z").json()["detail"]
+    assert [post(delivered_at="2026-01-04T06:30").status_code, post(rows=0).status_code] == [422, 422]
+    assert len(local_world.history()) == 1

@@ -92,6 +92,8 @@ source = _table(
     Column("memory", JSON(none_as_null=True)),
     Column("advice", Text, nullable=False),
     Column("last_dag_id", String(250)),
+    # By task: the newest value that it has seen in the source's data.
+    Column("marks", JSON(none_as_null=True)),
     Column("variable_origin", String(16)),
     Column("variable_fingerprint", String(80)),
     Column("backend_fingerprint", String(80)),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 from uuid import uuid4
 
@@ -13,12 +12,13 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, writes
 from airflow_timeliness.ledger.deliveries.assets import record_events
 from airflow_timeliness.ledger.deliveries.judge import deliver, request_digest
+from airflow_timeliness.ledger.deliveries.looks import NoDelivery, nothing_new, time_of_delivery, without_rows
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.problems import Problem, problem_text
 from airflow_timeliness.ledger.sources.rulebook import follow_variable, release_held_rule
 from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.protocol import Receipt, Record
-from airflow_timeliness.schedule.terms import Arrival, Status
+from airflow_timeliness.schedule.terms import Arrival, Run
 
 _REPEATED = select(tables.delivery).where(
     tables.delivery.c.source_id == bindparam("source_id"), tables.delivery.c.request_digest == bindparam("digest")
@@ -28,37 +28,33 @@ _REPEATED = select(tables.delivery).where(
 @writes
 def record(tx: Transaction, request: Record) -> Receipt:
     """A request that is sent again gets the same receipt. A broken rule costs no delivery: the receipt tells of it."""
+    if nothing := without_rows(request):
+        return Receipt(source=request.source, **_told(nothing))
     task = request.task
     digest = request_digest(*task.model_dump().values()) if task else request_digest(request.request_id or uuid4())
     run = airflow_tables.find_run(tx.db, task.dag_id, task.run_id) if task else None
     with locked(tx, request.source, create=True) as source:
         follow_variable(source)
-        row: Mapping[Any, Any] | None
-        row = tx.db.execute(_REPEATED, {"source_id": source.id, "digest": digest}).mappings().first()
-        earlier = _same_data(source, request) if row is None else None
-        row = row or earlier
-        if row is None:
-            record_events(source)
-            facts = task.model_dump(include={"dag_id", "run_id", "task_id", "map_index"}) if task else {}
-            facts |= {"request_digest": digest, "row_count": request.rows, "checks": request.checks or None}
-            row = deliver(source, Arrival(source.now, run), data_version=request.data_version, **facts)
-            release_held_rule(source)
+        repeated = tx.db.execute(_REPEATED, {"source_id": source.id, "digest": digest}).mappings().first()
+        outcome = dict(repeated) if repeated else _judge(source, request, digest, run)
         rule_error = problem_text(source, Problem.INVALID_RULE)
-        about = {"source": source.name, "rule_error": rule_error, "unchanged": earlier is not None}
-        return Receipt.model_validate({**row, **about})
+        return Receipt.model_validate(outcome | {"source": source.name, "rule_error": rule_error})
 
 
-def _same_data(source: LockedSource, request: Record) -> Mapping[Any, Any] | None:
-    """The task's last judged delivery, if it saw the version of the data that the request has."""
-    if request.data_version is None or request.task is None:
-        return None
-    delivery = tables.delivery.c
-    query = select(tables.delivery).where(
-        delivery.source_id == source.id,
-        delivery.dag_id == request.task.dag_id,
-        delivery.task_id == request.task.task_id,
-        delivery.map_index == request.task.map_index,
-        delivery.status != Status.NOT_TRACKED.value,
-    )
-    last = source.tx.db.execute(query.order_by(delivery.delivered_at.desc(), delivery.id.desc()).limit(1)).first()
-    return last._mapping if last and last.data_version == request.data_version else None
+def _judge(source: LockedSource, request: Record, digest: str, run: Run | None) -> dict[str, Any]:
+    record_events(source)
+    arrival = Arrival(time_of_delivery(request, source.now), run)
+    # A run that the rule ignores must leave what is new to the next one that counts.
+    if not arrival.is_from(source.state.rule.ignore_runs):
+        if nothing := nothing_new(source, request):
+            return _told(nothing)
+        source.state = source.state.watched_back_to(arrival.at, source.now)
+    facts = request.task.model_dump(include={"dag_id", "run_id", "task_id", "map_index"}) if request.task else {}
+    facts |= {"request_digest": digest, "row_count": request.rows, "checks": request.checks or None}
+    row = deliver(source, arrival, data_version=request.data_version, **facts)
+    release_held_rule(source)
+    return row
+
+
+def _told(nothing: NoDelivery) -> dict[str, Any]:
+    return {**(nothing.earlier or {}), "reason": nothing.reason, "unchanged": True}

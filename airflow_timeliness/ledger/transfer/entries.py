@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from airflow_timeliness.common.times import in_utc
+from airflow_timeliness.ledger.deliveries.looks import Mark
 from airflow_timeliness.protocol import AlertKind, SourceName
 from airflow_timeliness.rules.parsing import parse_rule, stored_rule
 from airflow_timeliness.schedule.outage import Ending
@@ -106,6 +107,7 @@ class PresentStanding(_Standing):
     memory: Any = None
     advice: Text = ""
     last_dag_id: Name | None = None
+    marks: dict[str, Mark] | None = None
     missed_at: Moment | None = None
     """Format 1 had no rows for outages, and kept this and the next key of the open one here."""
     remind_at: Moment | None = None

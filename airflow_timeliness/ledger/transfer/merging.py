@@ -209,7 +209,7 @@ def _finish(tx: Transaction, merge: _Merge, theirs: entries.PresentStanding, *, 
         is_behind = bool(own_last and own_last > (their_last or merge.to.first_seen_at))
         _carry_on(source, merge.their_state(their_outage), is_behind=is_behind)
         if not is_behind:
-            source.columns |= theirs.model_dump(include={"outcomes", "last_dag_id"})
+            source.columns |= theirs.model_dump(mode="json", include={"outcomes", "last_dag_id", "marks"})
         return added
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from operator import attrgetter
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from airflow_timeliness import protocol
 from airflow_timeliness.ledger.deliveries.record import record
@@ -30,7 +30,8 @@ class NewDelivery(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     source: protocol.SourceName
-    rows: protocol.RowCount | None = Field(default=None, description="Zero rows is no delivery, and is refused.")
+    rows: protocol.RowCount | None = Field(default=None, ge=1, description="Zero rows is no delivery, and is refused.")
+    delivered_at: AwareDatetime | None = Field(default=None, description="When the data came. By default, now.")
     request_id: protocol.Identifier | None = Field(default=None, description="Makes a request sent twice count once.")
 
 
@@ -40,7 +41,7 @@ class Deliveries(BaseModel):
 
 @router.post("/deliveries")
 def record_delivery(ledger: TheLedger, rights: EditorRights, delivery: NewDelivery) -> protocol.Receipt:
-    """Record a delivery, at the server's time."""
+    """Record a delivery. A time in the future is refused, and one that is recorded already counts once."""
     rights.require(delivery.source)
     return record(ledger, protocol.Record(**delivery.model_dump()))
 

@@ -29,6 +29,7 @@ def upgrade() -> None:
     add_skip_batches()
     add_incidents()
     add_following_and_policies()
+    add_marks()
 
 
 def downgrade() -> None:
@@ -288,3 +289,7 @@ def add_following_and_policies() -> None:
         unique="name_digest",
         indexes=("stage",),
     )
+
+
+def add_marks() -> None:
+    extend("source", *optional(marks=sa.JSON))

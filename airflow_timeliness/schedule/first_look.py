@@ -1,0 +1,34 @@
+"""Whether data that is seen for the first time, with nothing to compare it to, is recent enough to be a delivery."""
+
+from __future__ import annotations
+
+from datetime import date, datetime, time, timedelta
+
+from airflow_timeliness.common.times import in_utc
+from airflow_timeliness.schedule.state import SourceState
+
+# A day on which the clocks go forward is still a day.
+_SHORTEST_DAY = timedelta(hours=23)
+
+
+def is_stale(state: SourceState, newest: datetime, now: datetime) -> bool:
+    """Data may be one period of the rule behind. Where a period is a day or more, only dates are compared."""
+
+    def end_of(day: date) -> datetime:
+        return in_utc(datetime.combine(day, time.max, state.rule.zone))
+
+    def date_of(moment: datetime) -> date:
+        return moment.astimezone(state.rule.zone).date()
+
+    if newest >= now:
+        return False
+    is_bare_date = newest.time() == time.min
+    covered_until = end_of(newest.date()) if is_bare_date else in_utc(newest)
+    if (following := state.schedule.start(covered_until, state.memory)) is None:
+        return False
+    period = state.schedule.advance(following, following.expected_at, state.memory).expected_at - following.expected_at
+    if period < _SHORTEST_DAY:
+        return now > max(covered_until + period, following.deadline)
+    covered_until = end_of(date_of(covered_until))
+    following = state.schedule.start(covered_until, state.memory) or following
+    return now > max(covered_until + period, following.deadline, end_of(date_of(following.expected_at)))
