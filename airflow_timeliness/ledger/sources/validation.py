@@ -12,7 +12,7 @@ from airflow_timeliness.common.names import VARIABLE_PREFIX
 from airflow_timeliness.common.text import did_you_mean
 from airflow_timeliness.ledger.airflow import airflow_tables, variables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
-from airflow_timeliness.ledger.alerts.outbox import live_channels
+from airflow_timeliness.ledger.alerts.monitors import live_channels
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 from airflow_timeliness.ledger.sources.rulebook import rule_of
