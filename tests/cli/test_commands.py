@@ -38,7 +38,9 @@ def test_a_table_shows_names_as_they_are(local_world, timeliness):
 
 
 def test_record_history_and_alerts(orders, timeliness):
-    assert timeliness("record", "orders", "--rows", "0").err.startswith("Zero rows of orders were seen, which is no delivery")
+    assert timeliness("record", "orders", "--rows", "0").err.startswith(
+        "Zero rows of orders were seen, which is no delivery"
+    )
     assert timeliness("record", "orders", "--rows", "7", "-o", "json").json[0]["status"] == "Delayed"
     history = timeliness("history", "orders", "-o", "json").json
     assert [(row["status"], row["rows"], row["next_margin"]) for row in history] == [

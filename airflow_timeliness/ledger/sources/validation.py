@@ -12,7 +12,6 @@ from airflow_timeliness.common.names import VARIABLE_PREFIX
 from airflow_timeliness.common.text import did_you_mean
 from airflow_timeliness.ledger.airflow import airflow_tables, variables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
-from airflow_timeliness.ledger.alerts.monitors import live_channels
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 from airflow_timeliness.ledger.sources.rulebook import rule_of
@@ -64,8 +63,8 @@ def _misspelt_keys(tx: Transaction) -> Iterator[Finding]:
 
 
 def _unknown_names(tx: Transaction, rules: dict[str, Rule]) -> Iterator[Finding]:
-    monitors = live_channels(tx)
-    channels = {DEFAULT_CHANNEL} | {channel.casefold() for named in monitors.values() for channel in named}
+    monitors = tx.db.scalars(select(tables.monitor.c.channels)).all()
+    channels = {DEFAULT_CHANNEL} | {channel.casefold() for named in monitors for channel in named}
     assets = airflow_tables.asset_ids(tx.db, {rule.asset for rule in rules.values() if rule.asset})
     for name, rule in rules.items():
         if rule.asset and rule.asset not in assets:
