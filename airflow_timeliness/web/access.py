@@ -91,6 +91,18 @@ class Rights:
             raise HTTPException(403, f"For {source!r}, this needs the permission to {verb} {whose}.")
         return self.name
 
+    def require_to_add(self, source: str) -> str | None:
+        """The team that its new Variable gets: none, unless the user may only change the Variables of one team."""
+        theirs = [] if self._may_change_for(None) else list(filter(self._may_change_for, self._teams))
+        if len(theirs) == 1:
+            return theirs[0]
+        if theirs:
+            raise HTTPException(
+                403, f"Add the Variable {variable_key(source)!r} in Airflow, and choose its team there."
+            )
+        self.require(source)
+        return None
+
     def require_all(self, sources: Iterable[str]) -> str:
         for source in sources:
             if not self.may_change(source):

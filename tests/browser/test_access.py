@@ -3,6 +3,7 @@
 from contextlib import closing
 from urllib.parse import parse_qs, urlsplit
 
+import jwt
 import pytest
 from airflow.models.connection import Connection
 from airflow.models.variable import Variable
@@ -109,6 +110,26 @@ def test_a_page_sends_the_logged_out_to_the_login_and_back(site, cookie):
     login = urlsplit(answer.headers["Location"])
     assert login.path == f"{base}/api/v2/auth/login"
     assert parse_qs(login.query) == {"next": [f"{base}/timeliness/source?name=a%2Fb+%26"]}
+
+
+def test_an_expired_token_reads_and_changes_nothing_and_leads_to_the_login(site, call):
+    with closing(with_cookie(site, "op")) as op:
+        token = op.headers["Cookie"].removeprefix("_token=")
+        claims = jwt.decode(token, options={"verify_signature": False})
+        secret, algorithm = site.env["AIRFLOW__API_AUTH__JWT_SECRET"], jwt.get_unverified_header(token)["alg"]
+
+        def ending_at(moment):
+            op.cookies.clear()
+            op.headers["Cookie"] = f"_token={jwt.encode(claims | {'exp': moment}, secret, algorithm)}"
+
+        request = call()
+        ending_at(claims["exp"] - 1)
+        assert request(op, ("GET", "/")).status_code == 200
+        ending_at(claims["iat"] - 3600)
+        assert_kept_out(site, request, op, OF_PEOPLE)
+        assert "/api/v2/auth/login" in request(op, ("GET", "/")).headers["Location"]
+        refusal = request(op, ("POST", "/rule"))
+        assert (refusal.status_code, "Your login has ended" in refusal.text) == (401, True)
 
 
 def test_a_viewer_reads_and_cannot_change(site, call):

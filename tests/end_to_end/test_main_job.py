@@ -4,10 +4,13 @@ import json
 import os
 import shutil
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
+from tests.support.browser import chromium, log_in
 from tests.support.channels import MailServer
 from tests.support.deployment import Deployment
 from tests.support.servers import wait_for
@@ -135,3 +138,14 @@ def test_a_deferred_sensor_waits_for_a_delivery_by_rest(api):
     assert api.post("/timeliness/api/v1/deliveries", json={"source": "by_request"}).json()["status"] == "In Time"
     wait_for(lambda: state() in ("success", "failed"), "the sensor to end", pause=1)
     assert state() == "success"
+
+
+def test_a_shared_link_leads_through_the_login_to_its_source_and_moment(airflow, api):
+    api.post("/timeliness/api/v1/deliveries", json={"source": "a/b & c"}).raise_for_status()
+    link = f"{airflow.url}/timeliness/source?name=a%2Fb+%26+c&as_of={datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+    with chromium() as browser:
+        page = browser.new_page(timezone_id="Asia/Tokyo")
+        page.goto(link)
+        log_in(page, "viewer")
+        expect(page.get_by_role("heading", name="a/b & c")).to_be_visible()
+        expect(page.get_by_text("You are looking at the past")).to_contain_text("JST")

@@ -9,15 +9,19 @@ from fastapi.testclient import TestClient
 from airflow_timeliness.web.app import create_app
 
 
+def logged_in(app):
+    """A client of `olga`, who may edit."""
+    airflow = FastAPI()
+    airflow.mount("/timeliness", app)
+    token = create_auth_manager().generate_jwt(SimpleAuthManagerUser(username="olga", role="op"))
+    return TestClient(airflow, base_url="http://testserver/timeliness", headers={"Authorization": f"Bearer {token}"})
+
+
 @pytest.fixture(scope="session")
 def app():
-    airflow = FastAPI()
-    airflow.mount("/timeliness", create_app())
-    return airflow
+    return create_app()
 
 
 @pytest.fixture
 def op(app, local_world):
-    """A client that is logged in as `olga`, who may edit."""
-    token = create_auth_manager().generate_jwt(SimpleAuthManagerUser(username="olga", role="op"))
-    return TestClient(app, base_url="http://testserver/timeliness", headers={"Authorization": f"Bearer {token}"})
+    return logged_in(app)

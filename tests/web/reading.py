@@ -13,9 +13,9 @@ def text_of(element):
 
 
 def fields_of(answer, status=200):
-    """What the rule editor would send."""
+    """What the rule editor or the skip form would send."""
     fields = {}
-    for field in soup_of(answer, status).select("#editor :is(input, select, textarea)"):
+    for field in soup_of(answer, status).select("[data-draft] :is(input, select, textarea)"):
         if field.name == "select":
             value = (field.select_one("[selected]") or field.option)["value"]
         elif field.name == "textarea":

@@ -17,7 +17,7 @@ def rows_of(answer):
 
 
 def test_the_description_and_the_manual_have_every_route(op, app):
-    routes = [route for route in app.routes[-1].routes if route.path.startswith(API) and "openapi" not in route.path]
+    routes = [route for route in app.routes if route.path.startswith(API) and "openapi" not in route.path]
     wanted = {(method, route.path) for route in routes for method in route.methods}
     paths = op.get(f"{API}/openapi.json").json()["paths"]
     assert {(method.upper(), path) for path in paths for method in paths[path]} == wanted | {("GET", "/health")}

@@ -67,3 +67,10 @@ def test_buttons_and_a_tags_skip_reach_no_other_team(op, estate):
     refusal = op.post("api/v1/skips", json={"tag": "daily"})
     assert (refusal.status_code, "the team finance" in refusal.text) == (403, True)
     assert estate.standing().overdue
+
+
+def test_a_new_source_joins_the_team_of_its_author(op, estate):
+    form = fields_of(op.get("rule")) | {"action": "save"}
+    op.post("rule", data=form | {"name": "returns"}).raise_for_status()
+    assert op.put("api/v1/rule?source=rates", json={"rule": DAILY, "version": "none"}).status_code == 409
+    assert (team_of(estate, "returns"), team_of(estate, "rates")) == ("shop", None)

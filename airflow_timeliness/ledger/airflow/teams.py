@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from airflow.models.team import Team
 from airflow.models.variable import Variable
-from sqlalchemy import select
+from sqlalchemy import select, update
 
-from airflow_timeliness.common.names import VARIABLE_PREFIX
+from airflow_timeliness.common.names import VARIABLE_PREFIX, variable_key
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 
@@ -22,6 +22,10 @@ def teams_by_source(tx: Transaction) -> dict[str, str]:
     ours = Variable.key.startswith(VARIABLE_PREFIX, autoescape=True)
     rows = tx.db.execute(select(Variable.key, Variable.team_name).where(ours, Variable.team_name.is_not(None)))
     return {key.removeprefix(VARIABLE_PREFIX): str(team) for key, team in rows}
+
+
+def assign(tx: Transaction, source: str, team: str) -> None:
+    tx.db.execute(update(Variable).where(Variable.key == variable_key(source)).values(team_name=team))
 
 
 @reads

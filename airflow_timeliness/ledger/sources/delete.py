@@ -20,6 +20,10 @@ from airflow_timeliness.schedule.outage import Ending
 @writes
 def delete_source(tx: Transaction, name: str, *, by: str) -> None:
     """With its history, skips and alerts, and its Variable, from which the next sweep would make it again."""
+    remove(tx, name, by=by)
+
+
+def remove(tx: Transaction, name: str, *, by: str) -> None:
     if current_rule_text(tx, name).origin is Origin.ENVIRONMENT:
         raise LedgerError(f"The rule of {name!r} comes from the environment. Remove it there first.")
     with locked(tx, name) as source:

@@ -197,7 +197,11 @@ def write_rule(source: LockedSource, text: str, *, by: str, replaces: str | None
         airflow_tables.write_variable(tx, key, text, exists=exists)
     written = variables.listed(tx, source.name)
     source.columns |= {"variable_fingerprint": written and written.fingerprint, "backend_fingerprint": None}
+    in_force = source.state.rule, source.has_variable
     _adopt(source, written, by=by)
+    if current.text != text and in_force == (source.state.rule, source.has_variable):
+        # Only a comment has changed, or an invalid text is mended. That is a write all the same.
+        airflow_tables.audit(tx, "rule_changed", by, source=source.name, rule=source.state.rule.as_mapping())
 
 
 @writes

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from uuid import uuid4
 
-from pydantic import BaseModel
-from sqlalchemy import select
+from pydantic import BaseModel, Field
+from sqlalchemy import func, select
 
 from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.common.times import in_utc
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
+from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads, writes
 from airflow_timeliness.ledger.errors import LedgerError, NotFound
 from airflow_timeliness.ledger.sources.lock import locked, source_id
 from airflow_timeliness.ledger.sources.rulebook import catch_up, caught_up, follow_variable
 from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.status import has_tag
 from airflow_timeliness.schedule.terms import Skip
 
@@ -37,9 +40,10 @@ class DeclaredSkip(BaseModel):
     declared_by: str
     cancelled_at: datetime | None = None
     cancelled_by: str | None = None
+    batch: str | None = Field(default=None, description="The same for the skips that were declared as one.")
 
 
-class _NothingToSkip(LedgerError):
+class NothingToSkip(LedgerError):
     pass
 
 
@@ -49,7 +53,7 @@ def skip_source(
 ) -> DeclaredSkip:
     """Without a span, skip the pending deadline. Without a start, the span takes in the pending deadline."""
     with caught_up(tx, name) as source:
-        return _declare(source, by, reason, start, end)
+        return declare(source, span_of(source, start, end), by=by, reason=reason)
 
 
 @writes
@@ -63,28 +67,32 @@ def skip_tag(
     if not names:
         raise NotFound(f"No source has the tag {tag!r}.")
     tx.ask_backend([variable_key(name) for name in names])
-    declared = []
+    declared, batch = [], new_batch(names)
     for name in names:
         with locked(tx, name) as tagged_source:
             catch_up(tagged_source)
             try:
-                declared.append(_declare(tagged_source, by, reason, start, end))
-            except _NothingToSkip:
+                span = span_of(tagged_source, start, end)
+            except NothingToSkip:
                 continue
+            declared.append(declare(tagged_source, span, by=by, reason=reason, batch=batch))
     if not declared:
         raise LedgerError(f"No source with the tag {tag!r} has a deadline to skip there.")
     return declared
 
 
-def _declare(source: LockedSource, by: str, reason: str, start: datetime | None, end: datetime | None) -> DeclaredSkip:
+def new_batch(names: Sequence[str]) -> str | None:
+    return uuid4().hex if len(names) > 1 else None
+
+
+def declare(source: LockedSource, span: Skip, *, by: str, reason: str, batch: str | None = None) -> DeclaredSkip:
     if len(reason) > MAX_REASON_CHARS or "\0" in reason:
         raise LedgerError(f"A reason is text of at most {MAX_REASON_CHARS:,} characters.")
-    span = _span(source, *(moment and _in_zone_of(source, moment) for moment in (start, end)))
     source.skips = [*source.skips, span]
     source.state = source.state.skipping(source.skips, source.now)
     facts = {"starts_at": span.starts_at, "ends_at": span.ends_at, "reason": reason}
     airflow_tables.audit(source.tx, "skip_declared", by, source=source.name, **facts)
-    facts |= {"declared_at": source.now, "declared_by": by}
+    facts |= {"declared_at": source.now, "declared_by": by, "batch": batch}
     skip_id = source.tx.insert(tables.skip, source_id=source.id, **facts)
     return DeclaredSkip.model_validate(facts | {"id": skip_id, "source": source.name})
 
@@ -94,14 +102,15 @@ def _in_zone_of(source: LockedSource, moment: datetime) -> datetime:
     return in_utc(moment if moment.tzinfo else moment.replace(tzinfo=source.state.rule.zone))
 
 
-def _span(source: LockedSource, start: datetime | None, end: datetime | None) -> Skip:
+def span_of(source: LockedSource, start: datetime | None, end: datetime | None) -> Skip:
+    start, end = (moment and _in_zone_of(source, moment) for moment in (start, end))
     due, now = source.state.due, source.now
     if end is None:
         if start is not None:
             raise LedgerError("A skip with a start also needs an end.")
         if plain := source.state.plain_skip(now):
             return plain
-        raise _NothingToSkip(f"{source.name!r} has no pending deadline: it is disabled, or has had no delivery.")
+        raise NothingToSkip(f"{source.name!r} has no pending deadline: it is disabled, or has had no delivery.")
     if start is not None and end < start:
         raise LedgerError("The skip ends before it starts.")
     if end > now + FURTHEST_SKIP or end - (start or now) > LONGEST_SKIP:
@@ -111,13 +120,23 @@ def _span(source: LockedSource, start: datetime | None, end: datetime | None) ->
         start = min(start or now, due.expected_at if due else now)
     span = Skip(start, end)
     if end < now and not (due and span.covers(due)):
-        raise _NothingToSkip("The skip lies wholly in the past, where it changes nothing.")
+        raise NothingToSkip("The skip lies wholly in the past, where it changes nothing.")
     return span
 
 
 @writes
 def cancel_skip(tx: Transaction, skip_id: int, *, by: str) -> DeclaredSkip:
     """Restore the skip's deadlines that are still ahead."""
+    return _cancel(tx, skip_id, by)
+
+
+@writes
+def cancel_skips(tx: Transaction, skip_ids: Sequence[int], *, by: str) -> list[DeclaredSkip]:
+    """All or none."""
+    return [_cancel(tx, skip_id, by) for skip_id in skip_ids]
+
+
+def _cancel(tx: Transaction, skip_id: int, by: str) -> DeclaredSkip:
     this = _SKIPS.where(_skip.id == skip_id)
     found = tx.db.execute(this).first()
     if found is None:
@@ -138,3 +157,30 @@ def list_skips(tx: Transaction, source: str | None = None, *, tag: str | None = 
     if tag is not None:
         query = query.join(tables.rule, tables.rule.c.id == tables.source.c.rule_id).where(has_tag(tag))
     return [DeclaredSkip.model_validate(dict(row)) for row in tx.db.execute(query.order_by(_skip.id.desc())).mappings()]
+
+
+@reads
+def declared_with(tx: Transaction, skip_id: int) -> list[DeclaredSkip]:
+    """The skip, and those of other sources that were declared as one with it."""
+    found = tx.db.execute(select(_skip.batch).where(_skip.id == skip_id)).first()
+    if found is None:
+        raise NotFound(f"There is no skip {skip_id}.")
+    query = _SKIPS.where(_skip.batch == found.batch if found.batch else _skip.id == skip_id)
+    rows = tx.db.execute(query.where(shown(tx, tables.source.c.name)).order_by(_skip.source_id))
+    return [DeclaredSkip.model_validate(dict(row)) for row in rows.mappings()]
+
+
+@reads
+def batch_sizes(tx: Transaction, wanted: Sequence[str]) -> dict[str, int]:
+    """How many skips of each are not cancelled."""
+    query = select(_skip.batch, func.count()).where(_skip.batch.in_(wanted), _skip.cancelled_at.is_(None))
+    return dict(tx.db.execute(query.group_by(_skip.batch)).tuples().all())
+
+
+@reads
+def others_overlap(tx: Transaction, skip_ids: Sequence[int]) -> bool:
+    """Whether a skip in force shares time that is still ahead with one of these."""
+    other = tables.skip.alias("other").c
+    query = select(other.id).where(other.source_id == _skip.source_id, other.cancelled_at.is_(None))
+    query = query.where(other.starts_at <= _skip.ends_at, other.ends_at >= _skip.starts_at, other.ends_at >= tx.now())
+    return any(tx.db.scalar(query.where(_skip.id.in_(some)).limit(1)) for some in batches(skip_ids))

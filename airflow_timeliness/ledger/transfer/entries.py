@@ -43,6 +43,7 @@ class Skip(Entry):
     declared_by: Name
     cancelled_at: Moment | None = None
     cancelled_by: Name | None = None
+    batch: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")] | None = None
 
     @model_validator(mode="after")
     def _is_a_span(self) -> Self:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, Select, Subquery, case, func, or_, select, true
@@ -16,7 +16,7 @@ from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.alerts.listing import still_open
 from airflow_timeliness.ledger.alerts.of_events import OUTAGE_KINDS
 from airflow_timeliness.ledger.db import letter_case, tables
-from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
+from airflow_timeliness.ledger.db.transactions import Any, Transaction, reads
 from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.status import (
     SourceStatus,
@@ -105,6 +105,12 @@ class SourceDetail(OverviewRow):
     definition: dict[str, Any] = Field(description="The keys of the rule in force.")
     origin: str | None = Field(description="Where its Variable is: `database`, `environment` or `secrets backend`.")
     moment: datetime
+
+
+class Pending(NamedTuple):
+    id: int
+    name: str
+    deadline: datetime | None
 
 
 class Labels(BaseModel):
@@ -229,10 +235,17 @@ def _skipped_until(tx: Transaction, rows: Sequence[AnyRow], moment: datetime) ->
 
 
 @reads
-def source_names(tx: Transaction, selection: Selection, *, severity: Severity | None = None) -> list[str]:
-    """Of all the sources that the overview lists under these filters."""
+def list_pending(tx: Transaction, selection: Selection, *, severity: Severity | None = None) -> list[Pending]:
+    """All the sources that the overview lists under these filters, in its order."""
     row = _ranked(tx, selection, None, tx.now()).c
-    return list(tx.db.scalars(select(row.name).where(_has(row, severity)).order_by(row.source_id)))
+    query = select(row.source_id, row.name, row.deadline).where(_has(row, severity))
+    return [Pending(*found) for found in tx.db.execute(query.order_by(row.rank, row.deadline, row.name))]
+
+
+@reads
+def get_pending(tx: Transaction, name: str) -> Pending:
+    row = standing_row(tx, name, None)
+    return Pending(row.source_id, row.name, row.deadline)
 
 
 def _has(row: Any, severity: Severity | None) -> ColumnElement[bool]:

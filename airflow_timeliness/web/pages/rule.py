@@ -12,7 +12,7 @@ from airflow_timeliness.common.names import checked_name, is_valid_name, variabl
 from airflow_timeliness.ledger.airflow.variables import Origin
 from airflow_timeliness.ledger.db.transactions import Ledger
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
-from airflow_timeliness.ledger.sources.delete import delete_source
+from airflow_timeliness.ledger.sources.add import NO_VERSION, add_rule
 from airflow_timeliness.ledger.sources.rulebook import RuleText, get_rule, set_rule
 from airflow_timeliness.ledger.views.preview import preview_rule
 from airflow_timeliness.rules.parsing import RuleError, parse_rule
@@ -22,7 +22,7 @@ from airflow_timeliness.web.pages.page import Page, ThePage
 from airflow_timeliness.web.pages.rule_draft import Draft
 from airflow_timeliness.web.parameters import OptionalName
 
-_NO_VARIABLE = RuleText(None, None, "none")
+_NO_VARIABLE = RuleText(None, None, NO_VERSION)
 
 router = APIRouter()
 
@@ -77,7 +77,11 @@ def submit_rule(
         draft.problems["name"] = str(error) if draft.name.strip() else "A source needs a name."
         return _editor(page, ledger, name, draft, 422)
     try:
-        set_rule(ledger, draft.name, draft.text(), by=rights.require(draft.name), replaces=their_version or version)
+        if _asks_for_name(name):
+            by = rights.name if name is None else rights.require(name, "DELETE")
+            add_rule(ledger, draft.name, draft.text(), by=by, team=rights.require_to_add(draft.name), instead_of=name)
+        else:
+            set_rule(ledger, draft.name, draft.text(), by=rights.require(draft.name), replaces=their_version or version)
     except Conflict:
         return _editor(page, ledger, name, draft, 409)
     except RuleError as error:
@@ -86,8 +90,6 @@ def submit_rule(
     except LedgerError as error:
         draft.problems[""] = str(error)
         return _editor(page, ledger, name, draft, 400)
-    if name is not None and name != draft.name:
-        delete_source(ledger, name, by=rights.require(name, "DELETE"))
     return page.after("saved", "source", name=draft.name)
 
 

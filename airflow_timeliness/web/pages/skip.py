@@ -1,86 +1,143 @@
-"""Declaring a skip, for a source or a tag, and cancelling one."""
+"""Declaring a skip, for a source or for a list of them, and cancelling one."""
 
 from __future__ import annotations
 
-from datetime import datetime
+import re
+from dataclasses import asdict, dataclass
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Form, Response
+from fastapi import APIRouter, Depends, Form, Response
 from pydantic import BaseModel
 
 from airflow_timeliness.ledger.db.transactions import Ledger
-from airflow_timeliness.ledger.errors import Conflict, LedgerError
+from airflow_timeliness.ledger.errors import Conflict, LedgerError, NotFound
 from airflow_timeliness.ledger.sources import skips
-from airflow_timeliness.ledger.views.overview import Selection, get_detail, get_overview, source_names
+from airflow_timeliness.ledger.sources.confirmed_skips import (
+    AlreadySkipped,
+    SkipRequest,
+    preview_skips,
+    skip_as_shown,
+    stamp,
+)
+from airflow_timeliness.ledger.views.overview import EVERY_SOURCE, Pending, get_detail, get_pending, list_pending
 from airflow_timeliness.ledger.views.preview import next_deadlines
-from airflow_timeliness.ledger.views.status import get_status
 from airflow_timeliness.web.access import EDITORS_ONLY, EditorRights, TheLedger
 from airflow_timeliness.web.pages.page import Page, ThePage
-from airflow_timeliness.web.parameters import Id, Name, Text, moment
+from airflow_timeliness.web.parameters import Id, OptionalName, Selected, StatusFilter, moment
 
-_TAGGED_SHOWN = 10
+_SOURCES_PREVIEWED = 12
 
 router = APIRouter()
 
 
+@dataclass
+class _Target:
+    """One source by its name, or the overview's list under its filters."""
+
+    name: str | None
+    filters: dict[str, str | None]
+    sources: list[Pending]
+
+
+def _target(ledger: TheLedger, selection: Selected, name: OptionalName = None, status: StatusFilter = None) -> _Target:
+    if name is not None:
+        return _Target(name, {}, [get_pending(ledger, name)])
+    if selection == EVERY_SOURCE:
+        raise LedgerError("Choose a source, or filter the list by a tag.")
+    return _Target(None, asdict(selection) | {"status": status}, list_pending(ledger, selection, severity=status))
+
+
+Target = Annotated[_Target, Depends(_target)]
+
+
 class SkipForm(BaseModel):
+    action: Literal["skip", "preview"] = "skip"
     extent: Literal["next", "span"] = "next"
     start: str = ""
     end: str = ""
+    again: bool = False
     reason: str = ""
-    deadline: datetime | None = None
-    """The pending one, as the form showed it."""
+    shown: str = ""
+    """The ids of the sources and their pending deadlines, as they were when the form was opened."""
+
+    def request(self, page: Page) -> SkipRequest:
+        if self.extent == "next":
+            return SkipRequest(again=self.again)
+        if (end := moment(self.end, page.zone, end_of_day=True)) is None:
+            raise LedgerError("Say until when nothing is coming.")
+        return SkipRequest(moment(self.start, page.zone), end)
+
+    def show(self, sources: list[Pending]) -> None:
+        self.shown = "-".join(f"{source.id}.{stamp(source.deadline)}" for source in sources)
+
+    def stamps_of(self, sources: list[Pending]) -> dict[str, int]:
+        """By name, of those of the sources that were shown."""
+        stamps = dict(re.findall(r"(\d{1,20})\.(\d{1,20})", self.shown))
+        return {source.name: int(stamps[str(source.id)]) for source in sources if str(source.id) in stamps}
 
 
 @router.get("/skip", dependencies=[EDITORS_ONLY])
-def skip_page(page: ThePage, ledger: TheLedger, name: Name = "", tag: Text = None) -> Response:
-    return _form(page, ledger, name, tag, SkipForm())
+def skip_page(page: ThePage, ledger: TheLedger, target: Target) -> Response:
+    return _form(page, ledger, target, SkipForm())
 
 
 @router.post("/skip")
 def declare_skip(
-    page: ThePage,
-    ledger: TheLedger,
-    rights: EditorRights,
-    form: Annotated[SkipForm, Form()],
-    name: Name = "",
-    tag: Text = None,
+    page: ThePage, ledger: TheLedger, rights: EditorRights, target: Target, form: Annotated[SkipForm, Form()]
 ) -> Response:
-    by = rights.require_all(source_names(ledger, Selection(tag=tag))) if tag else rights.require(name)
+    if not form.shown:
+        form.show(target.sources)
+    if form.action == "preview":
+        return _form(page, ledger, target, form)
+    stamps = form.stamps_of(target.sources)
+    by = rights.require_all(stamps) if target.name is None else rights.require(target.name)
     try:
-        start = end = None
-        if form.extent == "span":
-            start, end = moment(form.start, page.zone), moment(form.end, page.zone, end_of_day=True)
-            if end is None:
-                raise LedgerError("Say until when nothing is coming.")
-        elif form.deadline and form.deadline != get_status(ledger, name).deadline:
-            raise Conflict(
-                "Nothing was skipped: a delivery, another skip or a change of the rule has moved the deadline since "
-                "you opened this page. The one now pending is shown below."
-            )
-        declare = skips.skip_tag if tag else skips.skip_source
-        declare(ledger, tag or name, by=by, reason=form.reason.strip(), start=start, end=end)
+        skipped = skip_as_shown(ledger, stamps, form.request(page), by=by, reason=form.reason.strip())
     except LedgerError as error:
-        return _form(page, ledger, name, tag, form, error)
-    return page.after("skipped", tag=tag) if tag else page.after("skipped", "source", name=name)
+        return _form(page, ledger, target, form, error)
+    done = "skipped" if skipped.takes_deadlines else "skipped_no_deadline"
+    if target.name is not None:
+        return page.after(done, "source", name=target.name)
+    if skipped.takes_deadlines:
+        done = "skipped_all" if skipped.sources == form.shown.count(".") else "skipped_some"
+    return page.after(done, **target.filters | {"status": None}, count=skipped.sources)
 
 
-def _form(
-    page: Page, ledger: Ledger, name: str, tag: str | None, form: SkipForm, problem: LedgerError | None = None
-) -> Response:
+def _form(page: Page, ledger: Ledger, target: _Target, form: SkipForm, problem: LedgerError | None = None) -> Response:
+    if problem or not form.shown:
+        form.show(target.sources)
+    names, previews, unclear = list(form.stamps_of(target.sources)), [], None
+    try:
+        previews = preview_skips(ledger, names[:_SOURCES_PREVIEWED], form.request(page))
+    except LedgerError as error:
+        unclear = error
     return page.render(
         "skip.html",
         409 if isinstance(problem, Conflict) else 400 if problem else 200,
         form=form,
+        target=target,
         problem=problem,
+        unclear=unclear,
+        previews=previews,
+        total=len(names),
+        offers_again=form.again or any(isinstance(one.refusal, AlreadySkipped) for one in previews),
         longest_reason=skips.MAX_REASON_CHARS,
-        tag=tag,
-        tagged=get_overview(ledger, Selection(tag=tag), limit=_TAGGED_SHOWN) if tag else None,
-        source=None if tag else get_detail(ledger, name),
-        deadlines=[] if tag else next_deadlines(ledger, name),
+        source=None if target.name is None else get_detail(ledger, target.name),
+        deadlines=[] if target.name is None else next_deadlines(ledger, target.name),
+        now=ledger.clock(),
     )
 
 
 @router.post("/cancel-skip")
-def cancel_skip(page: ThePage, ledger: TheLedger, rights: EditorRights, id: Id) -> Response:
-    return page.after("cancelled", "source", name=skips.cancel_skip(ledger, id, by=rights.require_for_skip(id)).source)
+def cancel_skip(page: ThePage, ledger: TheLedger, rights: EditorRights, id: Id, batch: bool = False) -> Response:
+    together = skips.declared_with(ledger, id)
+    this = [one for one in together if one.id == id]
+    if not this:
+        raise NotFound(f"There is no skip {id}.")
+    chosen = [one for one in together if not one.cancelled_at] if batch else this
+    ids = [one.id for one in chosen]
+    skips.cancel_skips(ledger, ids, by=rights.require_all(one.source for one in chosen))
+    done = (
+        "cancelled_beside_another" if skips.others_overlap(ledger, ids) else "cancelled_all" if batch else "cancelled"
+    )
+    return page.after(done, "source", name=this[0].source, count=len(ids))

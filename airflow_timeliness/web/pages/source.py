@@ -13,7 +13,7 @@ from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.ledger.alerts.listing import list_alerts
 from airflow_timeliness.ledger.sources.delete import delete_source
 from airflow_timeliness.ledger.sources.enable import set_enabled
-from airflow_timeliness.ledger.sources.skips import list_skips
+from airflow_timeliness.ledger.sources.skips import batch_sizes, list_skips
 from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.ledger.views.history import ListedDelivery, get_delivery, page_of_deliveries
 from airflow_timeliness.ledger.views.overview import get_detail
@@ -85,6 +85,7 @@ def source_page(
         checked=checked,
         checked_results=check_results(get_delivery(ledger, name, checked.id)) if checked else [],
         alerts=list_alerts(ledger, name, as_of=as_of, limit=_ALERTS_SHOWN),
+        batch_sizes=batch_sizes(ledger, [skip.batch for skip in ahead if skip.batch]),
         skips_ahead=ahead[::-1],
         past_skips=[skip for skip in skips if skip not in ahead][:_PAST_SKIPS_SHOWN],
     )

@@ -65,6 +65,8 @@ def _strip(outcomes: Sequence[Status], overdue: bool) -> Markup:
 _CONFIRMATIONS = {
     "acknowledged": "Acknowledged. No more reminders are sent for it.",
     "cancelled": "The skip is cancelled. Its deadlines that are still ahead are due again.",
+    "cancelled_all": "The skip is cancelled for {sources}. Its deadlines that are still ahead are due again.",
+    "cancelled_beside_another": "The skip is cancelled. Another skip overlaps it, and keeps its own deadlines skipped.",
     "deleted": "The source is deleted.",
     "disabled": "Disabled. Deliveries are kept as Not Tracked, and nothing alerts.",
     "discarded": "Discarded. The alerts stay.",
@@ -72,6 +74,9 @@ _CONFIRMATIONS = {
     "retried": "The monitor's next run tries again.",
     "saved": "The rule is saved and in force.",
     "skipped": "Skipped. No alert is raised for the skipped deadlines.",
+    "skipped_all": "Skipped for {sources}. No alert is raised for the skipped deadlines.",
+    "skipped_no_deadline": "The skip is declared, but no deadline that is foreseen now lies in it.",
+    "skipped_some": "Skipped for {sources} only. The others had nothing to skip, or had changed since you opened the form.",
 }
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from airflow_timeliness import protocol
 from airflow_timeliness.ledger.sources import enable, rulebook
+from airflow_timeliness.ledger.sources.add import NO_VERSION, add_rule
 from airflow_timeliness.ledger.sources.rulebook import RuleText
 from airflow_timeliness.ledger.views import overview, preview
 from airflow_timeliness.ledger.views.overview import SourceDetail
@@ -51,7 +52,10 @@ def get_rule(ledger: TheLedger, source: Name) -> RuleText:
 @router.put("/rule", responses={409: {"description": "Someone else changed it first."}})
 def set_rule(ledger: TheLedger, rights: EditorRights, source: NewName, new: NewRule) -> RuleText:
     """Write the Variable and put its rule in force. A bad rule gets 422, with `problems` by key."""
-    rulebook.set_rule(ledger, source, new.text, by=rights.require(source), replaces=new.version)
+    if new.version == NO_VERSION:
+        add_rule(ledger, source, new.text, by=rights.name, team=rights.require_to_add(source))
+    else:
+        rulebook.set_rule(ledger, source, new.text, by=rights.require(source), replaces=new.version)
     return rulebook.get_rule(ledger, source)
 
 

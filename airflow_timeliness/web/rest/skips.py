@@ -9,7 +9,7 @@ from airflow_timeliness import protocol
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources import skips
 from airflow_timeliness.ledger.sources.skips import MAX_REASON_CHARS, DeclaredSkip
-from airflow_timeliness.ledger.views.overview import Selection, source_names
+from airflow_timeliness.ledger.views.overview import Selection, list_pending
 from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Id, Limit, Name, Offset, Text, moment
 
@@ -47,12 +47,15 @@ def declare_skip(ledger: TheLedger, rights: EditorRights, new: NewSkip) -> Skips
         by = rights.require(new.source)
         return Skips(skips=[skips.skip_source(ledger, new.source, by=by, reason=new.reason, start=start, end=end)])
     if new.tag and not new.source:
-        by = rights.require_all(source_names(ledger, Selection(tag=new.tag)))
+        by = rights.require_all(one.name for one in list_pending(ledger, Selection(tag=new.tag)))
         return Skips(skips=skips.skip_tag(ledger, new.tag, by=by, reason=new.reason, start=start, end=end))
     raise LedgerError("Give either a source or a tag.")
 
 
 @router.delete("/skips/{skip_id}")
-def cancel_skip(ledger: TheLedger, rights: EditorRights, skip_id: Id) -> DeclaredSkip:
-    """Restore its deadlines that are still ahead. The skip stays on record."""
+def cancel_skip(ledger: TheLedger, rights: EditorRights, skip_id: Id, batch: bool = False) -> DeclaredSkip:
+    """Restore its deadlines that are still ahead. With `batch`, also cancel those declared as one with it."""
+    if batch:
+        together = skips.declared_with(ledger, skip_id)
+        skips.cancel_skips(ledger, [one.id for one in together], by=rights.require_all(one.source for one in together))
     return skips.cancel_skip(ledger, skip_id, by=rights.require_for_skip(skip_id))

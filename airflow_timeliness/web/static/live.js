@@ -1,6 +1,6 @@
 // Brings the parts of a page that are marked data-live up to date, without moving the reader's place.
 
-const FOCUSABLE = "a[href], button, summary";
+const FOCUSABLE = "a[href], button, summary, input";
 const identity = (element) => [element.getAttribute("href"), element.ariaLabel, element.closest("form")?.getAttribute("action"), element.parentElement.id].join();
 
 /** Returns false if the new page has other parts than this one. */
