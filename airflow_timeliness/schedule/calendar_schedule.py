@@ -69,9 +69,9 @@ class CalendarSchedule(Schedule[CalendarMemory]):
         if not verdict.meets:
             advice = self._advice(arrival.at, period) if verdict.too_early and not late else ""
             memory = memory.model_copy(update={"late_at": arrival.at if late else None})
-            return Step(due, memory, self._reason(due, verdict), advice)
+            return Step(due, memory, self._reason(due, verdict, delayed=delayed), advice)
         memory = memory.having_met(arrival.at, None if delayed else due.expected_at - arrival.at)
-        return Step(self.advance(due, due.expected_at, memory), memory, self._reason(due, verdict))
+        return Step(self.advance(due, due.expected_at, memory), memory, self._reason(due, verdict, delayed=delayed))
 
     def _verdict(self, arrival: Arrival, period: _Period, memory: CalendarMemory, late: bool) -> _Verdict:
         """``late`` is a Delayed delivery, or one that follows closely on a Delayed one which met no slot."""
@@ -190,9 +190,13 @@ class CalendarSchedule(Schedule[CalendarMemory]):
         # With several deadlines a day, the time lies before only one of them. No delivery could meet the others.
         return first if first < due.deadline else None
 
-    def _reason(self, due: Due, verdict: _Verdict) -> str:
-        which = f"the deadline of {moment_text(due.deadline, self.calendar.zone)}"
-        return f"{'Meets' if verdict.meets else 'Does not meet'} {which}: {verdict.why}."
+    def _reason(self, due: Due, verdict: _Verdict, *, delayed: bool = False) -> str:
+        """The verdict on a Delayed delivery is about the deadline after the one that it missed."""
+        deadline = moment_text(due.deadline, self.calendar.zone)
+        if delayed:
+            also = "It also meets" if verdict.meets else "It does not also meet"
+            return f"Makes up for the missed deadline. {also} the next one, of {deadline}: {verdict.why}."
+        return f"{'Meets' if verdict.meets else 'Does not meet'} the deadline of {deadline}: {verdict.why}."
 
     def _advice(self, came_at: datetime, period: _Period) -> str:
         local, previous = came_at.astimezone(self.calendar.zone), period.previous.deadline

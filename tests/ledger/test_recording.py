@@ -19,7 +19,7 @@ def test_a_delivery_row_explains_its_status(world):
     assert (row.delivered_at, row.status, row.deadline) == (at("5 06:00:00.000001"), "Delayed", at("5 06:00"))
     assert (row.next_deadline, row.next_margin) == (at("6 06:00"), timedelta(0))
     assert (row.rows, row.dag_id, row.task_id, row.run_type) == (42, "load", "delivered", "scheduled")
-    assert row.reason.startswith("Does not meet the deadline of Tue 2026-01-06 06:00 UTC")
+    assert row.reason.startswith("Makes up for the missed deadline. It does not also meet the next one, of Tue")
 
 
 def test_a_request_sent_twice_is_one_delivery_and_a_rerun_is_another(world):

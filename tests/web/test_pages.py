@@ -164,7 +164,7 @@ def test_a_skip_form_left_open_does_not_skip_a_later_deadline(op, local_world, m
     refused = op.post("/skip?name=orders", data=form)
     assert local_world.standing().deadline == at("6 06:00")
     assert "Nothing was skipped" in text_of(soup_of(refused, 409))
-    op.post("/skip?name=orders", data=form_of(refused, 409))
+    op.post("/skip?name=orders", data=form_of(refused, 409) | {"again": meanwhile != "the delivery"})
     assert local_world.standing().deadline == at("7 06:00")
 
 

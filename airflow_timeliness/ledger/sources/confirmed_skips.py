@@ -22,6 +22,8 @@ from airflow_timeliness.schedule.terms import Due, Skip
 
 DEADLINES_LISTED = 8
 _MOST_STEPS = 400
+# For so long after an outage was skipped, another skip is more likely a repetition than meant for the next deadline.
+_JUST_NOW = timedelta(hours=12)
 
 
 @dataclass(frozen=True)
@@ -113,11 +115,12 @@ def _checked(source: LockedSource, request: SkipRequest) -> Skip:
 
 
 def _follows_a_skip(source: LockedSource) -> bool:
-    """Whether a skip, and not a delivery, has made the pending deadline what it is."""
+    """Whether a skip that still lasts or was just declared, and not a delivery, has moved the deadline."""
     state, skip = source.state, tables.skip.c
     if state.due is None or state.is_overdue(source.now):
         return False
-    is_recent = (skip.ends_at >= source.now) | (skip.declared_at >= (state.last_delivered_at or state.since))
+    since = max(state.last_delivered_at or state.since, source.now - _JUST_NOW)
+    is_recent = (skip.ends_at >= source.now) | (skip.declared_at >= since)
     before_it = (skip.source_id == source.id, skip.cancelled_at.is_(None), skip.ends_at < state.due.deadline)
     return source.tx.db.scalar(select(skip.id).where(*before_it, is_recent).limit(1)) is not None
 

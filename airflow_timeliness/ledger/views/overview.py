@@ -16,7 +16,7 @@ from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.alerts.listing import still_open
 from airflow_timeliness.ledger.alerts.of_events import OUTAGE_KINDS
 from airflow_timeliness.ledger.db import letter_case, tables
-from airflow_timeliness.ledger.db.transactions import Any, Transaction, reads
+from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
 from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.status import (
     SourceStatus,

@@ -76,7 +76,7 @@ _CONFIRMATIONS = {
     "skipped": "Skipped. No alert is raised for the skipped deadlines.",
     "skipped_all": "Skipped for {sources}. No alert is raised for the skipped deadlines.",
     "skipped_no_deadline": "The skip is declared, but no deadline that is foreseen now lies in it.",
-    "skipped_some": "Skipped for {sources} only. The others had nothing to skip, or had changed since you opened the form.",
+    "skipped_some": "Skipped for {sources} only. The others had nothing to skip, or have changed meanwhile.",
 }
 
 
