@@ -10,6 +10,7 @@ from airflow_timeliness.ledger.db.transactions import airflow_ledger
 from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.ledger.views.history import list_deliveries
 from airflow_timeliness.ledger.views.status import SourceStatus, get_status, list_statuses
+from airflow_timeliness.lineage.cause import CauseKind
 
 
 @command
@@ -19,11 +20,13 @@ def status(args: Namespace) -> None:
         standings = [get_status(ledger, args.source, as_of=as_of)]
     else:
         standings = list_statuses(ledger, as_of=as_of, tag=args.tag)
-    standings.sort(key=lambda standing: not standing.overdue)
+    standings.sort(key=lambda standing: (not standing.overdue, not standing.at_risk))
     rows = [standing.model_dump() | {"rule": _rule_in_words(standing)} for standing in standings]
-    show(rows, args, columns=["source", "status", "overdue", "last_delivered_at", "deadline", "rule"])
+    show(rows, args, columns=["source", "status", "overdue", "at_risk", "last_delivered_at", "deadline", "eta", "rule"])
 
     for standing in standings:
+        if standing.cause and standing.cause.kind is not CauseKind.UNKNOWN:
+            tell(f"{standing.source}: {standing.cause.text}. {standing.cause.url}")
         if standing.rule_error:
             tell(f"Warning: {standing.rule_error} The rule shown stays in force.")
         if standing.advice and (standing.overdue or standing.mode == "learned"):

@@ -9,6 +9,8 @@ from sqlalchemy import func, select
 from airflow_timeliness.ledger.alerts.claim import claim_all, claimable
 from airflow_timeliness.ledger.alerts.monitors import note_sweep
 from airflow_timeliness.ledger.alerts.recount import recount, sources_to_recount
+from airflow_timeliness.ledger.causes.examine import explain_misses, survey
+from airflow_timeliness.ledger.causes.follow_up import follow_up
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.clock import check_clock
 from airflow_timeliness.ledger.db.retention import prune
@@ -38,7 +40,10 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
     work.run(assets.record_events_of, assets.sources_with_new_events(ledger, now))
     has_read_all = not (work.left_over or work.busy or work.failures)
 
+    explain_misses(ledger, now)
     claimed = claim_all(work, now)
+    survey(ledger, now, alerts_are_waiting=claimed > 0)
+    claimed += follow_up(ledger, now)
 
     work.run(refresh_rule, rules.undecryptable, _TIME_TO_TIDY)
     work.run(assets.report_unknown_asset, assets.sources_left_unwatched(ledger, now), _TIME_TO_TIDY)

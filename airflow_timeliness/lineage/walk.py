@@ -232,7 +232,8 @@ class Walk:
             kind = CauseKind.GAVE_UP if outline.awaits else CauseKind.FAILED
             troubles = ranked(cause for target in awaited for cause in target.troubles)
             return blocked(*troubles or [_cause(kind, node, run, task.ended_at)])
-        failed, skipped = [], []
+        failed: list[Cause] = []
+        skipped: list[Cause] = []
         for task_id in outline.upstream:
             if (state := run.task(task_id).state) is not State.SUCCESS:
                 before = yield (self._in_run, Node("task", node.name, task_id), run.run_id)

@@ -28,10 +28,35 @@ class Escalated:
 
 
 @dataclass(frozen=True)
+class ToldAnew:
+    """The outage has outlasted the cause that was given for it."""
+
+    outage: Outage
+    at: datetime
+
+
+@dataclass(frozen=True)
 class OutageEnded:
     outage: Outage
     at: datetime
     ending: Ending
 
 
-Event = Missed | Reminder | Escalated | OutageEnded
+@dataclass(frozen=True)
+class Warned:
+    deadline: datetime
+    at: datetime
+
+
+@dataclass(frozen=True)
+class WarningLifted:
+    """The deadline was met, or is no longer the pending one."""
+
+    deadline: datetime
+    at: datetime
+    was_met: bool
+
+
+WarningEvent = Warned | WarningLifted
+OutageEvent = Missed | Reminder | Escalated | ToldAnew | OutageEnded
+Event = OutageEvent | WarningEvent

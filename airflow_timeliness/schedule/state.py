@@ -8,7 +8,16 @@ from datetime import datetime, timedelta
 from typing import Any, Self
 
 from airflow_timeliness.rules.models import Rule
-from airflow_timeliness.schedule.events import Escalated, Event, Missed, OutageEnded, Reminder
+from airflow_timeliness.schedule.events import (
+    Escalated,
+    Event,
+    Missed,
+    OutageEnded,
+    Reminder,
+    ToldAnew,
+    Warned,
+    WarningLifted,
+)
 from airflow_timeliness.schedule.modes import schedule_of
 from airflow_timeliness.schedule.outage import Ending, Outage
 from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Status, has_passed
@@ -46,6 +55,8 @@ class SourceState:
     advice: str = ""
     """A change to the rule under which the last delivery would have met the pending deadline."""
     outage: Outage | None = None
+    warned_of: datetime | None = None
+    """The deadline of a warning that has neither come true nor been lifted."""
     events: tuple[Event, ...] = ()
 
     @classmethod
@@ -97,6 +108,8 @@ class SourceState:
 
     def noticing(self, now: datetime) -> Self:
         """Open the outage of an overdue source. Telling of it is left to ``at``."""
+        if self.warned_of and self.warned_of != (self.due and self.due.deadline):
+            return self._unwarned(now, was_met=False).noticing(now)
         if self.outage is None and self.due and self.is_overdue(now):
             return replace(self, outage=Outage.since(self.due))
         return self
@@ -112,7 +125,7 @@ class SourceState:
         # A skip holds back reminders, but not the first alert: the deadline that was missed lay outside it.
         if outage.alerted_at is None:
             outage = replace(outage, alerted_at=now, remind_at=_next_reminder(self.rule, outage, now))
-            state = state._telling(Missed(outage, now))
+            state = replace(state, warned_of=None)._telling(Missed(outage, now))
         elif outage.remind_at and _outside_skips(max(outage.remind_at, now), skips) == now:
             outage = replace(outage, remind_at=_next_reminder(self.rule, outage, now))
             state = state._telling(Reminder(outage, now))
@@ -128,6 +141,24 @@ class SourceState:
             return self.due.deadline + timedelta.resolution if self.due else None
         reminder = outage.remind_at and _outside_skips(max(outage.remind_at, now), skips)
         return min(filter(None, [outage.count_at, reminder, _escalates_at(self.rule, outage, now, skips)]))
+
+    def warned(self, deadline: datetime, now: datetime, skips: Sequence[Skip]) -> Self:
+        """A forecast says that the deadline is at risk. That is told once, and no sooner than the rule asks."""
+        notice = self.rule.warn_before
+        if notice is None or self.warned_of or self.due is None or self.due.deadline != deadline:
+            return self
+        if not notice.added_to(deadline, self.rule.zone, -1) <= now <= deadline or _outside_skips(now, skips) != now:
+            return self
+        return replace(self, warned_of=deadline)._telling(Warned(deadline, now))
+
+    def told_anew(self, now: datetime, skips: Sequence[Skip]) -> Self:
+        """The source is out for another cause than the one that was told, and perhaps acknowledged."""
+        outage = self.outage
+        if outage is None or outage.alerted_at is None or _outside_skips(now, skips) != now:
+            return self
+        outage = replace(outage, acknowledged_at=None)
+        outage = replace(outage, remind_at=_next_reminder(self.rule, outage, now))
+        return replace(self, outage=outage)._telling(ToldAnew(outage, now))
 
     def acknowledged(self, now: datetime) -> Self:
         """Someone is on it, so the outage needs no more reminders and no escalation."""
@@ -169,7 +200,10 @@ class SourceState:
         state, open_due = self, self.due
         if status is Status.DELAYED and (outage := self.outage_until(at, skips)):
             state = replace(self, outage=outage).ending_outage(Ending.DELIVERED, at, skips)
-            open_due = outage.uncounted
+            # The alert of the late arrival ends a warning too.
+            state, open_due = replace(state, warned_of=None), outage.uncounted
+        elif step.due != self.due:
+            state = self._unwarned(at, was_met=True)
         met = self.schedule.share_met(open_due, step.due, at) if open_due else 0
         state = replace(
             state, due=step.due, memory=step.memory, status=status, last_delivered_at=at, advice=step.advice
@@ -217,6 +251,7 @@ class SourceState:
                 self.blank(rule, self.since),
                 status=self.status,
                 last_delivered_at=self.last_delivered_at,
+                warned_of=ended.warned_of,
                 events=ended.events,
             )
         outage = state.outage
@@ -242,7 +277,7 @@ class SourceState:
 
     def corrected_to(self, right: Self, skips: Sequence[Skip], now: datetime) -> Self:
         """Take over another state as it is, even if it is overdue."""
-        state = replace(right, outage=self.outage, events=self.events)
+        state = replace(right, outage=self.outage, warned_of=self.warned_of, events=self.events)
         return state._outage_revised(Ending.WITHDRAWN, now, skips)
 
     def restarted(self, since: datetime) -> Self:
@@ -277,6 +312,7 @@ class SourceState:
         return replace(state, outage=outage.restarting_at(due))
 
     def _succeeded_by(self, successor: Self, skips: Sequence[Skip], now: datetime) -> Self:
+        successor = replace(successor, warned_of=self.warned_of)
         ahead = successor._not_due_before(now)._past(skips)
         if successor.is_overdue(now) and self.is_overdue(now) and (outage := self.outage_until(now, skips)):
             return replace(successor, due=self.due, outage=replace(outage, uncounted=ahead.due), events=self.events)
@@ -318,6 +354,11 @@ class SourceState:
 
     def _advance(self, due: Due, moment: datetime) -> Due:
         return self.schedule.advance(due, moment, self.memory)
+
+    def _unwarned(self, at: datetime, *, was_met: bool) -> Self:
+        if self.warned_of is None:
+            return self
+        return replace(self, warned_of=None)._telling(WarningLifted(self.warned_of, at, was_met))
 
     def _telling(self, event: Event) -> Self:
         return replace(self, events=(*self.events, event))

@@ -86,7 +86,7 @@ def latest_runs(db: Connection, dag_ids: Sequence[str], now: datetime, count: in
         recent = of_interest.where(_run.dag_id.in_(lacking), *([_run.run_after > now - span] if span else []))
         run = recent.subquery().c
         found = defaultdict(list)
-        for row in db.execute(select(run).where((run.place <= count) | (run.state == "running")).order_by(run.place)):
+        for row in db.execute(select(*run).where((run.place <= count) | (run.state == "running")).order_by(run.place)):
             found[row.dag_id].append(row)
         rows |= found
     tasks = _tasks(db, [row.id for runs in rows.values() for row in runs])

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from airflow_timeliness.ledger.alerts.addressing import Raised, write_messages
+from airflow_timeliness.ledger.alerts.incidents import Part, place
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction
 from airflow_timeliness.protocol import AlertKind
@@ -22,6 +23,8 @@ class NewAlert:
     """It tells that something is over, so it is never open itself."""
     channels: Sequence[str] | None = None
     """In place of those of the rule. A closing alert also goes to those that heard of what it closes."""
+    part: Part | None = None
+    """In its incident. Without one, an alert of an outage continues or closes that."""
     columns: Mapping[str, Any] = field(default_factory=dict)
     """Further columns of its row, such as ``deadline`` and ``outage_id``."""
 
@@ -39,10 +42,17 @@ class Subject:
 def raise_alerts(tx: Transaction, alerts: Sequence[tuple[Subject, NewAlert]]) -> list[int]:
     """Returns their ids. The caller holds the locks of the sources."""
     rows = [_row(subject, alert) for subject, alert in alerts]
+    place(tx, [(row, part) for row, (_, alert) in zip(rows, alerts, strict=True) if (part := _part(alert, row))])
     ids = tx.insert_all(tables.alert, rows)
     channels = [subject.notify if alert.channels is None else alert.channels for subject, alert in alerts]
     write_messages(tx, [Raised(*parts) for parts in zip(ids, rows, channels, strict=True)])
     return ids
+
+
+def _part(alert: NewAlert, row: Mapping[str, Any]) -> Part | None:
+    if alert.part or row["outage_id"] is None:
+        return alert.part
+    return Part.CLOSES if alert.closes else Part.CONTINUES
 
 
 def _row(subject: Subject, alert: NewAlert) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads
 from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.sources.visibility import shown
+from airflow_timeliness.ledger.views.causes import ShownCause, alert_causes
 from airflow_timeliness.ledger.views.status import viewed_moment
 from airflow_timeliness.protocol import AlertKind
 
@@ -57,6 +58,9 @@ class Alert(BaseModel):
     closed_at: datetime | None
     summary: str
     detail: str
+    incident_id: int | None
+    cause: ShownCause | None
+    """As it was known when the alert was raised. None if the alert is about no deadline."""
     acknowledged_at: datetime | None
     acknowledged_by: str | None
     messages: list[Message]
@@ -100,7 +104,10 @@ def list_alerts(
             if not (message["for_left_incident"] and message["omitted"]):
                 sent_through = message["sent_at"] and message["sent_through"]
                 messages[message["alert_id"]].append({**message, "sent_through": sent_through})
-    alerts = [Alert.model_validate({**row, "messages": messages[row["id"]]}) for row in rows]
+    causes = alert_causes(tx, rows)
+    alerts = [
+        Alert.model_validate({**row, "cause": causes.get(row["id"]), "messages": messages[row["id"]]}) for row in rows
+    ]
     return alerts if as_of is None else [_as_it_stood(alert, as_of) for alert in alerts]
 
 

@@ -7,8 +7,18 @@ from datetime import tzinfo
 from airflow_timeliness.common.durations import duration_text
 from airflow_timeliness.common.times import moment_text
 from airflow_timeliness.ledger.alerts.create import NewAlert
+from airflow_timeliness.ledger.alerts.incidents import Part
 from airflow_timeliness.protocol import AlertKind
-from airflow_timeliness.schedule.events import Escalated, Event, Missed, OutageEnded, Reminder
+from airflow_timeliness.schedule.events import (
+    Escalated,
+    Missed,
+    OutageEnded,
+    OutageEvent,
+    Reminder,
+    ToldAnew,
+    Warned,
+    WarningEvent,
+)
 from airflow_timeliness.schedule.outage import Ending
 
 OUTAGE_KINDS = (AlertKind.MISSED, AlertKind.STILL_MISSING, AlertKind.ESCALATED)
@@ -24,14 +34,17 @@ _WHY_RESOLVED = {
 }
 
 
-def alert_of(event: Event, name: str, zone: tzinfo, advice: str) -> NewAlert | None:
+def alert_of(event: OutageEvent, name: str, zone: tzinfo, advice: str) -> NewAlert | None:
     outage = event.outage
     its_deadline = f"its deadline of {moment_text(outage.due.deadline, zone)}"
     how_late = f"{duration_text(event.at - outage.due.deadline)} after {its_deadline}"
     about = {"deadline": outage.due.deadline, "outage_id": outage.id, "explanation": outage.due.explanation}
     match event:
         case Missed():
-            return NewAlert(AlertKind.MISSED, f"{name} missed {its_deadline}", advice, columns=about)
+            return NewAlert(AlertKind.MISSED, f"{name} missed {its_deadline}", advice, part=Part.OPENS, columns=about)
+        case ToldAnew():
+            summary = f"{name} is still missing for another cause, {how_late}"
+            return NewAlert(AlertKind.STILL_MISSING, summary, advice, part=Part.MOVES, columns=about)
         case Reminder():
             return NewAlert(AlertKind.STILL_MISSING, f"{name} is still missing, {how_late}", advice, columns=about)
         case Escalated():
@@ -49,3 +62,11 @@ def alert_of(event: Event, name: str, zone: tzinfo, advice: str) -> NewAlert | N
             summary = f"{name} {_WHY_RESOLVED[event.ending]}, which ends the wait for {its_deadline}"
             return NewAlert(AlertKind.RESOLVED, summary, closes=True, channels=(), columns=about)
     return None
+
+
+def alert_of_warning(event: WarningEvent, name: str, zone: tzinfo) -> NewAlert:
+    its_deadline, about = f"its deadline of {moment_text(event.deadline, zone)}", {"deadline": event.deadline}
+    if isinstance(event, Warned):
+        return NewAlert(AlertKind.AT_RISK, f"{name} is likely to miss {its_deadline}", part=Part.OPENS, columns=about)
+    summary = f"{name} {'arrived in time for' if event.was_met else 'no longer has to meet'} {its_deadline}"
+    return NewAlert(AlertKind.RESOLVED, summary, closes=True, channels=(), part=Part.CLOSES, columns=about)

@@ -32,6 +32,9 @@ def prune(tx: Transaction, trusted_at: datetime) -> None:
     unsent = exists().where(message.alert_id == alert.id, message.sent_at.is_(None))
     _delete(tx, tables.alert, alert.closed_at < horizon, ~unsent)
     _delete(tx, tables.outage, tables.outage.c.ended_at < horizon)
+    member, incident = tables.incident_member.c, tables.incident.c
+    _delete(tx, tables.incident_member, member.left_at < horizon)
+    _delete(tx, tables.incident, incident.ended_at < horizon, ~exists().where(alert.incident_id == incident.id))
     _prune_deleted_sources(tx, trusted_at - _ALERTS_OUTLIVE_THEIR_SOURCE)
 
 

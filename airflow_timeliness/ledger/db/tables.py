@@ -113,6 +113,8 @@ source = _table(
     Column("lent_digest", String(64)),
     Column("key_origins", JSON(none_as_null=True)),
     Column("outage_id", BigId),
+    # The deadline of its open warning.
+    Column("warned_of", Moment),
     # When the passing of time next means something, so that a sweep has to look at the source.
     Column("wake_at", Moment, index=True),
     Column("changed_at", Moment, index=True),

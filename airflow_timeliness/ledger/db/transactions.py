@@ -106,6 +106,12 @@ class Transaction:
         except IntegrityError as error:
             raise _LostRace from error
 
+    def insert_all_first(self, into: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        try:
+            self.db.execute(into.insert(), rows)
+        except IntegrityError as error:
+            raise _LostRace from error
+
 
 @cache
 def _update_by_id(of: Table) -> Update:

@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from airflow_timeliness.ledger.alerts.create import raise_alerts
-from airflow_timeliness.ledger.alerts.of_events import alert_of
+from airflow_timeliness.ledger.alerts.of_events import alert_of, alert_of_warning
 from airflow_timeliness.ledger.alerts.outages import ended_outage_columns, outage_columns
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction
 from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.ledger.sources.stored_state import past_standing_row, standing_columns
-from airflow_timeliness.schedule.events import OutageEnded
+from airflow_timeliness.protocol import AlertKind
+from airflow_timeliness.schedule.events import OutageEnded, WarningEvent
 from airflow_timeliness.schedule.outage import Outage
 
 
@@ -26,6 +27,7 @@ def save(tx: Transaction, sources: Sequence[LockedSource]) -> None:
             "watched_since": state.since,
             "memory": state.schedule.dump(state.memory),
             "advice": state.advice,
+            "warned_of": state.warned_of,
             "wake_at": state.wakes_at(source.now, source.skips if state.outage else ()),
         }
         source.rule_id()
@@ -53,7 +55,10 @@ def _save_outages(tx: Transaction, sources: Sequence[LockedSource]) -> None:
         return outage if outage.id else replace(outage, id=new_ids[source.id, outage.due.deadline])
 
     for source in sources:
-        source.events = [replace(event, outage=with_id(source, event.outage)) for event in source.events]
+        source.events = [
+            event if isinstance(event, WarningEvent) else replace(event, outage=with_id(source, event.outage))
+            for event in source.events
+        ]
         source.columns["outage_id"] = source.state.outage and with_id(source, source.state.outage).id
 
 
@@ -90,12 +95,22 @@ def _raise_alerts(tx: Transaction, sources: Sequence[LockedSource]) -> None:
     for outage_id, now in ended.items():
         still_open = (alert.outage_id == outage_id, alert.closed_at.is_(None))
         tx.db.execute(tables.alert.update().where(*still_open).values(closed_at=now))
+    for source in sources:
+        if source.stored["warned_of"] not in (None, source.state.warned_of):
+            warning = (alert.source_id == source.id, alert.kind == AlertKind.AT_RISK.value, alert.closed_at.is_(None))
+            tx.db.execute(tables.alert.update().where(*warning).values(closed_at=source.now))
 
     alerts = []
     for source in sources:
         state = source.state
         for event in source.events:
-            if new := alert_of(event, source.name, state.rule.zone, state.advice):
+            about = source.name, state.rule.zone
+            new = (
+                alert_of_warning(event, *about)
+                if isinstance(event, WarningEvent)
+                else alert_of(event, *about, state.advice)
+            )
+            if new:
                 alerts.append((source.as_subject(), new))
     raise_alerts(tx, alerts)
 

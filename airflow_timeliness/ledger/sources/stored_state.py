@@ -30,6 +30,7 @@ def stored_state(rule: Rule, stored: Mapping[str, Any], outage: Outage | None = 
         status=Status(stored["last_status"]),
         last_delivered_at=stored["last_delivered_at"],
         advice=stored["advice"],
+        warned_of=stored.get("warned_of"),
         outage=outage and replace(outage, due=due or outage.due),
     )
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from datetime import datetime, tzinfo
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
@@ -13,7 +16,10 @@ from sqlalchemy import ColumnElement, exists, select
 from airflow_timeliness.common import addresses
 from airflow_timeliness.common.names import dag_of_source
 from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, batches
+from airflow_timeliness.ledger.sources.visibility import readable_dags
 from airflow_timeliness.lineage.cause import Cause, CauseKind
+from airflow_timeliness.rules.parsing import stored_rule
 
 Readable = Callable[[str], bool]
 """Whether the reader may see the DAG with that id."""
@@ -43,6 +49,11 @@ def is_at_risk(now: datetime) -> ColumnElement[bool]:
     return (_source.deadline >= now) & exists().where(HAS_OUTLOOK, _outlook.at_risk).correlate(tables.source)
 
 
+def dag_reader(tx: Transaction) -> Readable:
+    """For the user of this request."""
+    return cache(lambda dag_id: bool(readable_dags(tx, [dag_id])))
+
+
 def shown_cause(stored: Any, zone: tzinfo, now: datetime, may_read: Readable | None = None) -> ShownCause:
     cause = Cause.model_validate(stored or {"kind": CauseKind.UNKNOWN})
     of_sources = (dag_of_source(name) for name in (cause.source, cause.late_upstream) if name)
@@ -50,6 +61,24 @@ def shown_cause(stored: Any, zone: tzinfo, now: datetime, may_read: Readable | N
     if may_read and not all(map(may_read, dag_ids)):
         return ShownCause(kind=CauseKind.UNKNOWN, text="something is wrong in a DAG that you may not see")
     return ShownCause(kind=cause.kind, text=cause.in_words(zone, now), url=_url(cause), dag_ids=dag_ids)
+
+
+def zones_of(tx: Transaction, rule_ids: Iterable[int]) -> dict[int, tzinfo]:
+    """A cause gives its times in the zone of the source's rule."""
+    rule, zones = tables.rule.c, {}
+    for batch in batches(sorted(set(rule_ids))):
+        for rule_id, body in tx.db.execute(select(rule.id, rule.body).where(rule.id.in_(batch))):
+            # A rule that cannot be read is reported as such, and must not take a page down.
+            with suppress(Exception):
+                zones[rule_id] = stored_rule(body).zone
+    return defaultdict(lambda: UTC, zones)
+
+
+def alert_causes(tx: Transaction, alerts: Sequence[Mapping[Any, Any]]) -> dict[int, ShownCause]:
+    """By the id of each alert that belongs to an incident."""
+    alerts = [alert for alert in alerts if alert["incident_id"]]
+    zones, may_read = zones_of(tx, (alert["rule_id"] for alert in alerts if alert["cause"])), dag_reader(tx)
+    return {one["id"]: shown_cause(one["cause"], zones[one["rule_id"]], one["raised_at"], may_read) for one in alerts}
 
 
 def headline(source_name: str, is_late: bool, cause_text: str) -> str:

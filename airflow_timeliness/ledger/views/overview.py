@@ -25,6 +25,7 @@ from airflow_timeliness.ledger.views.status import (
     standing_row,
     standing_rows,
     viewed_moment,
+    with_outlooks,
     with_rule,
 )
 from airflow_timeliness.schedule.terms import Status, has_passed
@@ -202,7 +203,7 @@ def _listed(tx: Transaction, rows: Sequence[AnyRow], as_of: datetime | None, mom
             "skipped_until": skips.get(row.source_id),
         }
         listed.append(OverviewRow.of(row, moment, is_past=bool(as_of), **handling))
-    return listed
+    return listed if as_of else with_outlooks(tx, listed, moment)
 
 
 def _outage_alerts(

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta
-from typing import Any, Self
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Select, Subquery, func, or_, select, union_all
 
+from airflow_timeliness.ledger.airflow.variables import digest
 from airflow_timeliness.ledger.db import letter_case, tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
 from airflow_timeliness.ledger.errors import LedgerError, NotFound
 from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.sources.stored_state import LONGEST_REACH, reach_span
+from airflow_timeliness.ledger.views.causes import HAS_OUTLOOK, ShownCause, dag_reader, shown_cause, zones_of
 from airflow_timeliness.schedule.terms import Status, has_passed
 
+AnyStatus = TypeVar("AnyStatus", bound="SourceStatus")
+
+# Up to so many sources are looked up by name. For more, it is quicker to read every outlook.
+_FEW = 500
 _BY_INITIAL = {status[0]: status for status in Status}
 # PostgreSQL takes a bare NULL in a subquery for text.
 _NO_ID = func.nullif(tables.source.c.id, tables.source.c.id, type_=tables.BigId)
@@ -41,6 +47,12 @@ class SourceStatus(BaseModel):
     tags: list[str]
     outcomes: list[Status]
     """Of the latest deliveries, oldest first."""
+    at_risk: bool = False
+    """It is not overdue, but will be unless someone steps in. As-of views have neither this nor the next three."""
+    eta: datetime | None = None
+    """The likely arrival of a source that is at risk or overdue."""
+    cause: ShownCause | None = None
+    incident_id: int | None = None
 
     @classmethod
     def of(cls, row: AnyRow, moment: datetime, *, is_past: bool, **more: object) -> Self:
@@ -56,6 +68,27 @@ class SourceStatus(BaseModel):
             "outcomes": [_BY_INITIAL[initial] for initial in row.outcomes],
         }
         return cls.model_validate({**row._mapping, **derived, **more})
+
+
+def with_outlooks(tx: Transaction, statuses: list[AnyStatus], moment: datetime) -> list[AnyStatus]:
+    """Fill in the causes, risks and incidents of the present."""
+    source, outlook, member = tables.source.c, tables.outlook.c, tables.incident_member.c
+    outlooks = select(source.name, source.rule_id, outlook.cause, outlook.at_risk, outlook.eta).where(HAS_OUTLOOK)
+    members = select(member.source_name, member.incident_id).where(member.left_at.is_(None))
+    if len(statuses) <= _FEW:
+        these = select(source.id).where(source.name_digest.in_([digest(status.source) for status in statuses]))
+        outlooks, members = outlooks.where(source.id.in_(these)), members.where(member.source_id.in_(these))
+    found, incident_ids = {row.name: row for row in tx.db.execute(outlooks)}, dict(tx.db.execute(members).all())
+    zones, may_read = zones_of(tx, (row.rule_id for row in found.values())), dag_reader(tx)
+    for status in statuses:
+        row = found.get(status.source)
+        status.incident_id = incident_ids.get(status.source)
+        if row and (status.overdue or row.at_risk):
+            status.at_risk, status.eta = not status.overdue, row.eta
+            status.cause = shown_cause(row.cause, zones[row.rule_id], moment, may_read)
+        elif status.overdue:
+            status.cause = shown_cause(None, UTC, moment)
+    return statuses
 
 
 def split_tags(stored: str) -> list[str]:
@@ -128,13 +161,15 @@ def list_statuses(tx: Transaction, *, as_of: datetime | None = None, tag: str | 
     moment = viewed_moment(tx, as_of)
     query = with_rule(standing_rows(as_of))
     rows = tx.db.execute(query if tag is None else query.where(has_tag(tag)))
-    return sorted((SourceStatus.of(row, moment, is_past=bool(as_of)) for row in rows), key=lambda found: found.source)
+    found = sorted((SourceStatus.of(row, moment, is_past=bool(as_of)) for row in rows), key=lambda one: one.source)
+    return found if as_of else with_outlooks(tx, found, moment)
 
 
 @reads
 def get_status(tx: Transaction, name: str, *, as_of: datetime | None = None) -> SourceStatus:
     moment = viewed_moment(tx, as_of)
-    return SourceStatus.of(standing_row(tx, name, as_of), moment, is_past=bool(as_of))
+    found = SourceStatus.of(standing_row(tx, name, as_of), moment, is_past=bool(as_of))
+    return found if as_of else with_outlooks(tx, [found], moment)[0]
 
 
 def standing_row(tx: Transaction, name: str, as_of: datetime | None) -> AnyRow:

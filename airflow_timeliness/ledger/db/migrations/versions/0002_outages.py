@@ -258,6 +258,7 @@ def add_incidents() -> None:
         *optional(warn_at=MOMENT, eta=MOMENT, back_by=MOMENT),
         unique="source_id",
     )
+    extend("source", *optional(warned_of=MOMENT))
     in_incident = optional(incident_id=BIG_ID, left_incident_id=BIG_ID, **cause)
     extend("alert", *in_incident, indexes=("incident_id", "left_incident_id"))
 

@@ -1,0 +1,143 @@
+"""Puts each outage and warning into the incident of its root, as its alerts are written.
+
+This runs under the sources' locks, so it only copies what ``causes`` has stored. Where that is nothing, the source
+gets an incident of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from enum import Enum, auto
+from typing import Any
+
+from sqlalchemy import ColumnElement, exists, func, select
+
+from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, batches
+from airflow_timeliness.lineage.grouping import Member, stays
+from airflow_timeliness.lineage.outline import Node
+
+_incident, _member, _outlook = tables.incident.c, tables.incident_member.c, tables.outlook.c
+_ITS_MEMBERS = _member.incident_id == _incident.id
+IS_FINISHED = _incident.ended_at.is_(None) & ~exists().where(_ITS_MEMBERS, _member.left_at.is_(None))
+
+Row = dict[str, Any]
+
+
+class Part(Enum):
+    """What an alert does in its source's incident."""
+
+    OPENS = auto()
+    """The source joins the incident of its root, unless a warning has put it there."""
+    MOVES = auto()
+    CONTINUES = auto()
+    CLOSES = auto()
+
+
+def place(tx: Transaction, alerts: Sequence[tuple[Row, Part]]) -> None:
+    """Fill in the incident and the cause of alerts that are about to be inserted."""
+    if not alerts:
+        return
+    source_ids = {row["source_id"] for row, _ in alerts}
+    outlooks = _by_source(tx, select(tables.outlook).where(_outlook.source_id.in_(source_ids)))
+    members = _by_source(tx, _OPEN_MEMBERS.where(_member.source_id.in_(source_ids)))
+    changes: dict[int, Row] = {}
+    joiners: dict[int, tuple[Row, Row]] = {}
+    for row, part in alerts:
+        source_id, now = row["source_id"], row["raised_at"]
+        if source_id in joiners:
+            # A second alert of one source needs the incident of the first.
+            tx.update_all(tables.incident_member, changes)
+            _join(tx, [joiners.pop(source_id)])
+            members |= _by_source(tx, _OPEN_MEMBERS.where(_member.source_id == source_id))
+        outlook = outlooks.get(source_id)
+        outlook = outlook if outlook and outlook["deadline"] == row["deadline"] else None
+        member = members.get(source_id)
+        row["cause"] = outlook and outlook["cause"]
+        if member and (part is Part.MOVES or (part is Part.OPENS and not _stays(member, outlook))):
+            changes[members.pop(source_id)["id"]] = {"left_at": now, "moved": True}
+            row["left_incident_id"], member = member["incident_id"], None
+        if member is None:
+            if part is not Part.CLOSES:
+                joiners[source_id] = row, outlook or _on_its_own(row["source_name"])
+            continue
+        row["incident_id"] = member["incident_id"]
+        if part is Part.OPENS:
+            changes[member["id"]] = {"outage_id": row["outage_id"]}
+        elif part is Part.CLOSES:
+            changes[member["id"]] = changes.get(member["id"], {}) | {"left_at": now}
+            row["cause"] = member["incident_cause"]
+            del members[source_id]
+    tx.update_all(tables.incident_member, changes)
+    _join(tx, list(joiners.values()))
+
+
+def end_finished(tx: Transaction, *conditions: ColumnElement[bool]) -> None:
+    """The sources of an incident come back under their own locks, so the last of them cannot tell that it is."""
+    finished = select(_incident.id).where(IS_FINISHED, *conditions).order_by(_incident.id)
+    last_left = select(func.max(_member.left_at)).where(_ITS_MEMBERS).scalar_subquery()
+    ended = {"ended_at": func.coalesce(last_left, tx.now()), "open_root": None}
+    for batch in batches(tx.db.scalars(finished.with_for_update()).all()):
+        # Asked again, as a source may have joined while this waited for the lock.
+        tx.db.execute(tables.incident.update().where(_incident.id.in_(batch), IS_FINISHED).values(ended))
+
+
+def described_by(outlook: Mapping[Any, Any]) -> Row:
+    """The columns of an incident that one of its sources' outlooks gives."""
+    cause = outlook["cause"] and {key: value for key, value in outlook["cause"].items() if key != "late_upstream"}
+    return {"cause": cause, "source_name": outlook["root_source"], "holds_up": outlook["holds_up"]}
+
+
+_OPEN_MEMBERS = select(
+    tables.incident_member, _incident.root.label("incident_root"), _incident.cause.label("incident_cause")
+).where(_ITS_MEMBERS, _member.left_at.is_(None))
+
+
+def _by_source(tx: Transaction, query: Any) -> dict[int, Row]:
+    return {row["source_id"]: dict(row) for row in tx.db.execute(query).mappings()}
+
+
+def _stays(member: Row, outlook: Row | None) -> bool:
+    root = Node.from_key((outlook or member)["root"])
+    was = Member(member["leads"], Node.from_key(member["root"]), root)
+    return stays(was, Node.from_key(member["incident_root"]), has_lead=False)
+
+
+def _on_its_own(name: str) -> Row:
+    return {"root": Node("source", name).key, "cause": None, "root_source": name, "holds_up": 0, "leads": True}
+
+
+def _join(tx: Transaction, joiners: Sequence[tuple[Row, Row]]) -> None:
+    """Takes alerts with their outlooks."""
+    if not joiners:
+        return
+    now = max(row["raised_at"] for row, _ in joiners)
+    incident_ids = _open_incidents(tx, {digest(outlook["root"]): outlook for _, outlook in joiners}, now)
+    members = []
+    for row, outlook in joiners:
+        row["incident_id"] = incident_ids[digest(outlook["root"])]
+        of_alert = {name: row[name] for name in ("source_id", "source_name", "incident_id", "outage_id")}
+        members.append(of_alert | {"root": outlook["root"], "leads": outlook["leads"], "joined_at": row["raised_at"]})
+    tx.db.execute(tables.incident_member.insert(), members)
+
+
+def _open_incidents(tx: Transaction, outlooks: Mapping[str, Row], now: datetime) -> dict[str, int]:
+    """By the digest of its root, each incident that is open or is opened now. They stay locked."""
+    these = _incident.open_root.in_(list(outlooks))
+    locked = select(_incident.open_root, _incident.id).where(these).order_by(_incident.id).with_for_update()
+    found: dict[str, int] = dict(tx.db.execute(locked).all())
+    if found:
+        end_finished(tx, these)
+        found = dict(tx.db.execute(locked).all())
+    new: list[Row] = [
+        described_by(outlook)
+        | {"root": outlook["root"], "open_root": key, "opened_at": now, "held_up": None if outlook["holds_up"] else []}
+        for key, outlook in sorted(outlooks.items())
+        if key not in found
+    ]
+    if not new:
+        return found
+    tx.insert_all_first(tables.incident, new)
+    return dict(tx.db.execute(locked).all())

@@ -1,0 +1,131 @@
+"""The search for causes and risks. It runs beside the sweep, which waits only so long and goes on if it fails."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from threading import Lock, Thread
+
+from sqlalchemy import select
+
+from airflow_timeliness.ledger.causes import outlooks
+from airflow_timeliness.ledger.causes.atlas import Atlas, current_atlas
+from airflow_timeliness.ledger.causes.facts import read_facts
+from airflow_timeliness.ledger.causes.in_question import Seen
+from airflow_timeliness.ledger.causes.outlooks import Stored
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads
+from airflow_timeliness.lineage.diagnosis import diagnose
+from airflow_timeliness.lineage.walk import Walk
+
+log = logging.getLogger(__name__)
+
+# After so long without a look, what was found before must no longer keep a source in an incident, or at risk.
+_TRUSTED_FOR = timedelta(minutes=30)
+_source, _outage = tables.source.c, tables.outage.c
+
+Changes = dict[int, Stored | None]
+
+
+@dataclass
+class Examiner:
+    """One for each process."""
+
+    seconds: float = 10
+    """How long a sweep waits for each of its two looks."""
+    seconds_with_alerts_waiting: float = 1
+    seen: Seen = field(default_factory=Seen)
+    unanswered_since: datetime | None = None
+    explaining: Lock = field(default_factory=Lock)
+    surveying: Lock = field(default_factory=Lock)
+
+
+def explain_misses(ledger: Ledger, now: datetime) -> None:
+    """Before the claim: find the causes of the sources that are about to be told of."""
+    examiner = ledger.kept(Examiner)
+    if names := _untold(ledger, now):
+        _beside(lambda: _explain(ledger, names, now), examiner.explaining, examiner.seconds, queue=True)
+
+
+def survey(ledger: Ledger, now: datetime, *, alerts_are_waiting: bool) -> None:
+    """After the claim: follow the causes of the sources that are out, and see which others are at risk."""
+    examiner = ledger.kept(Examiner)
+    examiner.unanswered_since = examiner.unanswered_since or now
+
+    def look() -> None:
+        changes, seen = _surveyed(ledger, examiner.seen, now)
+        if changes:
+            outlooks.store(ledger, changes)
+        examiner.seen, examiner.unanswered_since = seen, None
+
+    seconds = examiner.seconds_with_alerts_waiting if alerts_are_waiting else examiner.seconds
+    _beside(look, examiner.surveying, seconds, queue=False)
+    if (since := examiner.unanswered_since) and now - since > _TRUSTED_FOR:
+        outlooks.forget_all(ledger)
+
+
+def _beside(work: Callable[[], None], turn: Lock, seconds: float, *, queue: bool) -> None:
+    """Work that outlasts the wait goes on, and the next sweep finds its result."""
+
+    def run() -> None:
+        if not turn.acquire(timeout=seconds if queue else 0):
+            return
+        try:
+            work()
+        except Exception:
+            log.exception("Could not work out why sources are late. Alerts go out without their causes")
+        finally:
+            turn.release()
+
+    thread = Thread(target=run, name="timeliness-causes", daemon=True)
+    thread.start()
+    thread.join(seconds)
+
+
+@reads
+def _untold(tx: Transaction, now: datetime) -> list[str]:
+    query = select(_source.name).outerjoin(tables.outage, _outage.id == _source.outage_id)
+    return list(
+        tx.db.scalars(query.where(_source.wake_at <= now, _source.deadline < now, _outage.alerted_at.is_(None)))
+    )
+
+
+def _explain(ledger: Ledger, names: Collection[str], now: datetime) -> None:
+    if changes := _explained(ledger, names, now):
+        outlooks.store(ledger, changes)
+
+
+@reads
+def _explained(tx: Transaction, names: Collection[str], now: datetime) -> Changes:
+    atlas = current_atlas(tx)
+    names = [name for name in names if name in atlas.watched and not atlas.graph.is_alone(name)]
+    if not names:
+        return {}
+    walk = Walk(atlas.graph, read_facts(tx, atlas, names, now, in_haste=True))
+    return _changes(atlas, walk, names, outlooks.stored_outlooks(tx))
+
+
+@reads
+def _surveyed(tx: Transaction, seen: Seen, now: datetime) -> tuple[Changes, Seen]:
+    atlas, stored = current_atlas(tx), outlooks.stored_outlooks(tx)
+    names, seen = seen.next_look(tx, atlas, now)
+    names.update(atlas.names[id_] for id_ in stored if id_ in atlas.names)
+    gone: Changes = dict.fromkeys(id_ for id_ in stored if id_ not in atlas.names)
+    if not names:
+        return gone, seen
+    walk = Walk(atlas.graph, read_facts(tx, atlas, names, now, in_haste=False))
+    return gone | _changes(atlas, walk, names, stored), seen.after(walk, names)
+
+
+def _changes(atlas: Atlas, walk: Walk, names: Collection[str], stored: dict[int, Stored]) -> Changes:
+    changes: Changes = {}
+    for name in sorted(names):
+        source_id = atlas.watched[name].id
+        before = stored.get(source_id)
+        found = diagnose(walk, name, outlooks.diagnosis_in(before) if before else None)
+        row = outlooks.as_stored(atlas, name, found) if found else None
+        if row != before:
+            changes[source_id] = row
+    return changes

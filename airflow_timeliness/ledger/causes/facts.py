@@ -1,0 +1,110 @@
+"""Reads how everything upstream of some sources stands, and how long it usually takes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cache, partial
+
+from sqlalchemy import ColumnElement, bindparam, case, select
+
+from airflow_timeliness.ledger.airflow import dag_states
+from airflow_timeliness.ledger.causes.atlas import Atlas
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, batches
+from airflow_timeliness.lineage.estimates import Lags
+from airflow_timeliness.lineage.facts import DagFacts, Facts, SourceFacts, State
+from airflow_timeliness.lineage.history import LOOKBACK, Delivered, source_lags, task_lags
+from airflow_timeliness.lineage.outline import WHOLE_RUN, Node
+from airflow_timeliness.schedule.terms import Status
+
+# What is usual changes slowly, and reading it costs ten times as much as reading the present.
+_PAST_KEEPS_FOR = timedelta(hours=1)
+_source, _delivery = tables.source.c, tables.delivery.c
+_IS_JUDGED = _delivery.status != Status.NOT_TRACKED.value
+_PAST_DELIVERIES = (
+    select(_delivery.delivered_at, _delivery.expected_at)
+    .where(_delivery.source_id == bindparam("source_id"), _IS_JUDGED)
+    .order_by(_delivery.delivered_at.desc())
+    .limit(LOOKBACK)
+)
+
+
+@dataclass
+class _Past:
+    lags: dict[Node, Lags] = field(default_factory=dict)
+    read_at: dict[Node, datetime] = field(default_factory=dict)
+    """By DAG or source."""
+
+    def outdated(self, nodes: Iterable[Node], now: datetime) -> list[Node]:
+        return [node for node in nodes if node not in self.read_at or abs(now - self.read_at[node]) > _PAST_KEEPS_FOR]
+
+
+def read_facts(tx: Transaction, atlas: Atlas, names: Collection[str], now: datetime, *, in_haste: bool) -> Facts:
+    """In haste, the past is read only for DAGs that are running. That is enough for a cause, if not for an arrival."""
+    graph = atlas.graph
+    upstream = graph.upstream(Node("source", name) for name in names)
+    dags = dag_states.dag_facts(tx.db, {node.name for node in upstream if node.dag_id}, now)
+    # After the tasks, so that no recorder is seen to have ended without the delivery that it made.
+    needed = [node.name for node in upstream if node.kind == "source" and node.name in atlas.watched]
+    sources = _overdue(tx, now) | _source_facts(tx, atlas, needed)
+
+    past = tx.ledger.kept(_Past)
+    _read_past_runs(tx, atlas, past, [id_ for id_, dag in dags.items() if not in_haste or _is_running(dag)], now)
+    if not in_haste:
+        _read_past_deliveries(tx, atlas, past, [name for name in needed if not graph.delivering_dags(name)], now)
+    return Facts(now, dags, sources, past.lags)
+
+
+def _is_running(dag: DagFacts) -> bool:
+    return any(run.task(WHOLE_RUN).state is State.RUNNING for run in dag.runs)
+
+
+def _overdue(tx: Transaction, now: datetime) -> dict[str, SourceFacts]:
+    """A cause names the late source at its root, which may sit on a side branch."""
+    rows = tx.db.execute(select(_source.name, _source.expected_at, _source.deadline).where(_source.deadline < now))
+    return {name: SourceFacts(expected_at, deadline) for name, expected_at, deadline in rows}
+
+
+def _source_facts(tx: Transaction, atlas: Atlas, names: Collection[str]) -> dict[str, SourceFacts]:
+    # A recorder may date a delivery long before its own run. What is followed or imported is recorded after its time.
+    by_recorders = case((_delivery.imported, _delivery.delivered_at), else_=_delivery.recorded_at)
+    followed = {name for name in names if atlas.watched[name].rule.target}
+    found = {}
+    for reported_at, these in ((_delivery.delivered_at, followed), (by_recorders, set(names) - followed)):
+        query = select(_source.name, _source.expected_at, _source.deadline, *_last_two(reported_at))
+        for batch in batches(sorted(atlas.watched[name].id for name in these)):
+            for name, expected_at, deadline, *recorded in tx.db.execute(query.where(_source.id.in_(batch))):
+                ignored = atlas.watched[name].rule.ignore_runs
+                found[name] = SourceFacts(expected_at, deadline, list(filter(None, recorded)), ignored)
+    return found
+
+
+def _last_two(column: ColumnElement[datetime]) -> list[ColumnElement[datetime]]:
+    newest_first = select(column).where(_delivery.source_id == _source.id, _IS_JUDGED)
+    newest_first = newest_first.order_by(_delivery.delivered_at.desc()).limit(1)
+    return [newest_first.offset(skipped).scalar_subquery() for skipped in (0, 1)]
+
+
+def _read_past_runs(tx: Transaction, atlas: Atlas, past: _Past, dag_ids: Iterable[str], now: datetime) -> None:
+    for batch in batches(past.outdated((Node("dag", dag_id) for dag_id in dag_ids), now), 100):
+        for dag_id, runs in dag_states.latest_runs(tx.db, [node.name for node in batch], now, LOOKBACK).items():
+            past.lags.update(task_lags(dag_id, atlas.graph.dag(dag_id), runs))
+        past.read_at.update(dict.fromkeys(batch, now))
+
+
+def _read_past_deliveries(tx: Transaction, atlas: Atlas, past: _Past, names: Iterable[str], now: datetime) -> None:
+    deliveries = cache(partial(_past_deliveries, tx, atlas))
+    for node in past.outdated((Node("source", name) for name in names), now):
+        upstreams = [deliveries(name) for name in atlas.graph.sources[node.name].depends_on]
+        if lags := source_lags(deliveries(node.name), upstreams):
+            past.lags[node] = lags
+        else:
+            past.lags.pop(node, None)
+        past.read_at[node] = now
+
+
+def _past_deliveries(tx: Transaction, atlas: Atlas, name: str) -> list[Delivered]:
+    rows = tx.db.execute(_PAST_DELIVERIES, {"source_id": atlas.watched[name].id}).all() if name in atlas.watched else []
+    return [Delivered(*row) for row in reversed(rows)]

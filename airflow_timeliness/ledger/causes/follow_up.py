@@ -1,0 +1,147 @@
+"""What a sweep does with the stored outlooks: it warns, keeps incidents true to their causes, and ends them."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import select
+
+from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.ledger.alerts import incidents
+from airflow_timeliness.ledger.causes.atlas import last_atlas
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import AnyRow, Ledger, Transaction, batches, reads, writes
+from airflow_timeliness.ledger.sources.lock import locked_where_free
+from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.lineage.grouping import Member, root_of, stays
+from airflow_timeliness.lineage.outline import Node
+from airflow_timeliness.schedule.state import SourceState
+
+log = logging.getLogger(__name__)
+
+_source, _outlook = tables.source.c, tables.outlook.c
+_incident, _member = tables.incident.c, tables.incident_member.c
+_MEMBERS = (
+    select(_member.id, _member.incident_id, _member.source_id, _member.outage_id, _member.leads)
+    .add_columns(_member.root.label("root_before"), _outlook.root, _outlook.cause)
+    .add_columns(_outlook.root_source, _outlook.holds_up)
+    .outerjoin_from(tables.incident_member, tables.outlook, _outlook.source_id == _member.source_id)
+    .where(_member.left_at.is_(None))
+    .order_by(_member.id)
+)
+_OPEN_INCIDENTS = select(
+    *(_incident[name] for name in ("id", "root", "open_root", "cause", "source_name", "holds_up")),
+    _incident.held_up.is_(None).label("lacks_held_up"),
+).where(_incident.ended_at.is_(None))
+
+Changes = dict[int, dict[str, Any]]
+
+
+def follow_up(ledger: Ledger, now: datetime) -> int:
+    """Returns how many alerts were raised. A failure here must not keep the sweep's other alerts from going out."""
+    raised = 0
+    for step in (_warn, _regroup):
+        try:
+            raised += step(ledger, now)
+        except Exception:
+            log.exception("Could not bring warnings and incidents up to date")
+    return raised
+
+
+def _warn(ledger: Ledger, now: datetime) -> int:
+    deadlines = _to_warn_of(ledger, now)
+    return _tell(ledger, deadlines, lambda source: source.state.warned(deadlines[source.id], now, source.skips))
+
+
+@reads
+def _to_warn_of(tx: Transaction, now: datetime) -> dict[int, datetime]:
+    query = select(_outlook.source_id, _outlook.deadline).where(
+        _outlook.warn_at <= now,
+        _outlook.deadline >= now,
+        _source.id == _outlook.source_id,
+        _source.warned_of.is_(None),
+    )
+    return dict(tx.db.execute(query).all())
+
+
+def _regroup(ledger: Ledger, now: datetime) -> int:
+    open_incidents, members = _open(ledger)
+    if not open_incidents:
+        return 0
+    taken = {incident.open_root for incident in open_incidents}
+    of_incidents: Changes = {}
+    of_members: Changes = {}
+    leaving: dict[int, int] = {}
+    for incident in open_incidents:
+        rows = members[incident.id]
+        views = [
+            Member(row.leads, Node.from_key(row.root_before), Node.from_key(row.root) if row.root else None)
+            for row in rows
+        ]
+        root = root_of(views, Node.from_key(incident.root))
+        has_lead = any(row.leads and row.outage_id for row in rows)
+        for row, member in zip(rows, views, strict=True):
+            if not stays(member, root, has_lead=has_lead):
+                leaving |= {row.source_id: row.id} if row.outage_id else {}
+            elif row.root and row.root != row.root_before:
+                of_members[row.id] = {"root": row.root}
+        if changed := _changes_of(ledger, incident, root, rows, taken):
+            of_incidents[incident.id] = changed
+    if of_incidents or of_members or not all(members[incident.id] for incident in open_incidents):
+        _update(ledger, of_incidents, of_members)
+    return _tell(ledger, leaving, lambda source: _moved(source, leaving[source.id], now))
+
+
+@reads
+def _open(tx: Transaction) -> tuple[Sequence[AnyRow], dict[int, list[AnyRow]]]:
+    open_incidents = tx.db.execute(_OPEN_INCIDENTS).all()
+    members = defaultdict(list)
+    for row in tx.db.execute(_MEMBERS) if open_incidents else ():
+        members[row.incident_id].append(row)
+    return open_incidents, members
+
+
+def _changes_of(
+    ledger: Ledger, incident: AnyRow, root: Node, members: Sequence[AnyRow], taken: set[str]
+) -> dict[str, Any]:
+    """Two incidents that turn out to have one root stay apart, as each has been told."""
+    telling = min((row for row in members if row.root == root.key), key=lambda row: not row.leads, default=None)
+    columns = incidents.described_by(telling._mapping) if telling else {}
+    if root.key != incident.root and digest(root.key) not in taken:
+        columns |= {"root": root.key, "open_root": digest(root.key)}
+        taken.add(digest(root.key))
+    changed = {name: value for name, value in columns.items() if value != incident._mapping[name]}
+    if incident.lacks_held_up or changed.keys() & {"source_name", "holds_up"}:
+        atlas, first = last_atlas(ledger), columns.get("source_name", incident.source_name)
+        if names := atlas.graph.sources_downstream([root]):
+            changed["held_up"] = [atlas.watched[name].id for name in names if name != first]
+    return changed
+
+
+@writes
+def _update(tx: Transaction, of_incidents: Changes, of_members: Changes) -> None:
+    tx.update_all(tables.incident, of_incidents)
+    tx.update_all(tables.incident_member, of_members)
+    incidents.end_finished(tx)
+
+
+def _moved(source: LockedSource, member_id: int, now: datetime) -> SourceState:
+    """Unless it has come back meanwhile, or another monitor's sweep has moved it."""
+    is_still_there = source.tx.db.scalar(select(_member.id).where(_member.id == member_id, _member.left_at.is_(None)))
+    return source.state.told_anew(now, source.skips) if is_still_there else source.state
+
+
+def _tell(ledger: Ledger, source_ids: Collection[int], step: Callable[[LockedSource], SourceState]) -> int:
+    return sum(_tell_batch(ledger, batch, step) for batch in batches(sorted(source_ids)))
+
+
+@writes
+def _tell_batch(tx: Transaction, source_ids: Sequence[int], step: Callable[[LockedSource], SourceState]) -> int:
+    with locked_where_free(tx, _source.id.in_(source_ids)) as sources:
+        for source in sources:
+            source.state = step(source)
+        return sum(len(source.events) for source in sources)

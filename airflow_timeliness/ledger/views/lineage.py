@@ -1,0 +1,105 @@
+"""The graph around an incident or a source, as boxes and edges for a page to draw."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import BaseModel
+from sqlalchemy import case, select
+
+from airflow_timeliness.common import addresses
+from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.ledger.causes.atlas import current_atlas
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads
+from airflow_timeliness.ledger.sources.lock import source_id
+from airflow_timeliness.ledger.sources.visibility import is_shown, readable_dags, shown
+from airflow_timeliness.ledger.views.causes import is_at_risk
+from airflow_timeliness.ledger.views.incidents import Incident, incident_with_root
+from airflow_timeliness.lineage.outline import Node
+from airflow_timeliness.lineage.picture import lay_out
+
+
+class Box(BaseModel):
+    id: str
+    kind: Literal["source", "task", "dag", "asset"]
+    label: str
+    url: str | None
+    status: Literal["cause", "late", "at_risk", "in_time", "not_tracked"]
+    layer: int
+    """Its column: 0 for the cause or the source itself, more downstream and less upstream."""
+
+
+class Picture(BaseModel):
+    """Tasks and assets between two boxes are folded into their edge."""
+
+    nodes: list[Box]
+    edges: list[tuple[str, str]]
+
+
+@reads
+def incident_picture(tx: Transaction, incident_id: int) -> Picture:
+    """From the cause to all that it holds up, as the graph and the sources stand now."""
+    incident, key = incident_with_root(tx, incident_id)
+    atlas, root = current_atlas(tx), Node.from_key(key)
+    names = [*atlas.graph.sources_downstream([root]), *(member.source for member in incident.members)]
+    boxes = _source_boxes(tx, names)
+    layers, edges = lay_out(atlas.graph, root, [name for name in dict.fromkeys(names) if name in boxes])
+    by_node = {Node("source", name): box for name, box in boxes.items()}
+    by_node.setdefault(root, _root_box(tx, root, incident))
+    return _picture(by_node, layers, edges)
+
+
+@reads
+def source_picture(tx: Transaction, name: str) -> Picture:
+    """With the sources that it needs directly, and those that need it."""
+    source_id(tx, name)
+    graph, itself = current_atlas(tx).graph, Node("source", name)
+    before, after = graph.sources_before(name), graph.sources_after(name)
+    boxes = {Node("source", other): box for other, box in _source_boxes(tx, [name, *before, *after]).items()}
+    watched = graph.sources.get(name)
+    for other in watched.depends_on if watched else ():
+        # A name that is misspelt would otherwise go unnoticed.
+        if other not in graph.sources and is_shown(tx, other):
+            node = Node("source", other)
+            boxes.setdefault(
+                node, Box(id=node.key, kind="source", label=other, url=None, status="not_tracked", layer=0)
+            )
+            before.append(other)
+    layers = {Node("source", other): layer for others, layer in ((after, 1), (before, -1)) for other in others}
+    layers = {node: layer for node, layer in layers.items() if node in boxes}
+    edges = [(node, itself) if layer < 0 else (itself, node) for node, layer in layers.items()]
+    return _picture(boxes, layers | {itself: 0}, edges)
+
+
+def _picture(boxes: Mapping[Node, Box], layers: Mapping[Node, int], edges: list[tuple[Node, Node]]) -> Picture:
+    nodes = [boxes[node].model_copy(update={"layer": layer}) for node, layer in layers.items()]
+    return Picture(
+        nodes=sorted(nodes, key=lambda box: (box.layer, box.label)),
+        edges=sorted((boxes[start].id, boxes[end].id) for start, end in edges),
+    )
+
+
+def _source_boxes(tx: Transaction, names: list[str]) -> dict[str, Box]:
+    """Of those that exist and that the reader may see."""
+    source, rule, now = tables.source.c, tables.rule.c, tx.now()
+    status = case(
+        (~rule.enabled, "not_tracked"), (source.deadline < now, "late"), (is_at_risk(now), "at_risk"), else_="in_time"
+    )
+    query = select(source.name, status).where(rule.id == source.rule_id, shown(tx, source.name))
+    boxes = {}
+    for batch in batches([digest(name) for name in set(names)]):
+        for name, stands in tx.db.execute(query.where(source.name_digest.in_(batch))):
+            id_, url = Node("source", name).key, addresses.source_url(name)
+            boxes[name] = Box(id=id_, kind="source", label=name, url=url, status=stands, layer=0)
+    return boxes
+
+
+def _root_box(tx: Transaction, root: Node, incident: Incident) -> Box:
+    """A source gets here only if it is hidden or deleted."""
+    if root.kind == "source" or (root.dag_id and not readable_dags(tx, [root.dag_id])):
+        return Box(id="cause", kind="dag", label="not shown", url=None, status="cause", layer=0)
+    kind: Literal["task", "dag", "asset"] = "task" if root.task_id else "dag" if root.dag_id else "asset"
+    label = f"{root.name}.{root.task_id}" if root.task_id else root.name
+    return Box(id="cause", kind=kind, label=label, url=incident.cause.url, status="cause", layer=0)

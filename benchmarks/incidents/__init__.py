@@ -1,0 +1,1 @@
+"""How often causes and warnings are right, in a simulated Airflow: ``python -m benchmarks.incidents``."""
