@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import unicodedata
 
 VARIABLE_PREFIX = "timeliness__"
@@ -15,7 +16,19 @@ def variable_key(source: str) -> str:
 
 
 def dag_source(dag_id: str) -> str:
-    return DAG_PREFIX + dag_id
+    return _fitted(DAG_PREFIX + dag_id)
+
+
+def asset_source(asset: str) -> str:
+    return _fitted(f"asset:{asset}" if asset.startswith(DAG_PREFIX) else asset)
+
+
+def _fitted(text: str) -> str:
+    """Airflow's names may be longer than a source's, or hold what it may not. A digest keeps those apart."""
+    if len(text) <= MAX_NAME_CHARS and text.isprintable() and text == text.strip():
+        return text
+    start = "".join(filter(str.isprintable, text)).strip()[: MAX_NAME_CHARS - 9]
+    return f"{start}~{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def dag_of_source(source: str) -> str | None:

@@ -15,9 +15,10 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.clock import check_clock
 from airflow_timeliness.ledger.db.retention import prune
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads
-from airflow_timeliness.ledger.deliveries import assets
+from airflow_timeliness.ledger.from_airflow import read_airflow, take_in_newcomers
 from airflow_timeliness.ledger.sources.changed_rules import changed_rules
 from airflow_timeliness.ledger.sources.one_by_one import OneByOne
+from airflow_timeliness.ledger.sources.policies import follow_policies
 from airflow_timeliness.ledger.sources.rulebook import refresh_rule
 from airflow_timeliness.ledger.sources.set_back import set_back, sources_ahead_of
 from airflow_timeliness.ledger.views.health import health
@@ -31,14 +32,15 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
     # Taken before the events are read: a deadline that passes during the sweep may have an event that it missed.
     now = ledger.clock()
     clock = check_clock(ledger, now)
-    work = OneByOne(ledger, urgent=claimable(ledger, now))
+    due = claimable(ledger, now)
+    work = OneByOne(ledger, urgent=due)
 
     if not clock.is_behind:
         work.run(set_back, sources_ahead_of(ledger, now))
+    work.step("Reading the policies", lambda: follow_policies(ledger), None)
     rules = changed_rules(ledger, request.monitor, work.urgent)
     work.run(refresh_rule, rules.readable)
-    work.run(assets.record_events_of, assets.sources_with_new_events(ledger, now))
-    has_read_all = not (work.left_over or work.busy or work.failures)
+    read_airflow(work, request.monitor, due)
 
     explain_misses(ledger, now)
     claimed = claim_all(work, now)
@@ -46,17 +48,19 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
     claimed += follow_up(ledger, now)
 
     work.run(refresh_rule, rules.undecryptable, _TIME_TO_TIDY)
-    work.run(assets.report_unknown_asset, assets.sources_left_unwatched(ledger, now), _TIME_TO_TIDY)
     work.run(recount, sources_to_recount(ledger), _TIME_TO_TIDY)
+    take_in_newcomers(work, request.monitor, has_alerts_to_send=claimed > 0)
     work.report_failures()
-    note_sweep(ledger, request, now, rules.backend_cursor, complete=has_read_all)
+    note_sweep(ledger, request, now, rules.backend_cursor)
     prune(ledger, clock.trusted_at)
     return SweepReport(
         claimed=claimed,
         overdue=_count_overdue(ledger, now),
         unsent=health(ledger).unsent_alerts,
         finished=not work.left_over,
-        failures=[f"{name}: {error}; see the API server's log" for name, error in work.failures.items()],
+        failures=[
+            f"{name}: {error}; see the API server's log" for name, error in (work.failures | work.failed_steps).items()
+        ],
     )
 
 

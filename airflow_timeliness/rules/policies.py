@@ -93,9 +93,8 @@ class Policies:
                 yield entry
 
 
-@lru_cache(maxsize=8)
-def parse_policies(text: str) -> Policies:
-    """Take JSON or YAML. Raises a ``RuleError`` that names the entry, the key and the fix."""
+def entries_of(text: str) -> list[Any]:
+    """As typed, and still unchecked."""
     content = read_text(text, max_chars=MAX_POLICIES_CHARS, hint=(r"(?m)[:\[,-] +\*", "Put each pattern in quotes."))
     if isinstance(content, Mapping) and "match" in map(keyword, content):
         content = [content]
@@ -103,8 +102,14 @@ def parse_policies(text: str) -> Policies:
         raise RuleError({"": f"Policies are a list of entries, such as `{_EXAMPLE}`. For none, write []."})
     if len(content) > MOST_ENTRIES:
         raise RuleError({"": f"There are {len(content):,} entries, and the limit is {MOST_ENTRIES:,}."})
+    return content
+
+
+@lru_cache(maxsize=8)
+def parse_policies(text: str) -> Policies:
+    """Take JSON or YAML. Raises a ``RuleError`` that names the entry, the key and the fix."""
     reader = _Reader()
-    entries = tuple(reader.entry(number, given) for number, given in enumerate(content, 1))
+    entries = tuple(reader.entry(number, given) for number, given in enumerate(entries_of(text), 1))
     # One entry may give the mode and another the time.
     given_anywhere = {key for entry in entries for key in entry.rule}
     for entry in entries:

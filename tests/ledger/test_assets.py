@@ -5,7 +5,6 @@ from tests.support.world import DAILY, at
 
 @pytest.mark.parametrize("asset", ["rates", "s3://bucket/rates/"])
 def test_each_event_is_one_delivery_at_its_own_time(world, asset):
-    world.asset_event("4 05:00")
     world.watch(DAILY | {"asset": asset})
     world.asset_event("5 05:59:50")
     world.asset_event("5 05:59:55", name="other", uri="other")
@@ -47,7 +46,7 @@ def test_an_event_that_came_before_the_rule_meets_its_first_deadline(world):
     for moment in ("4 05:00", "5 05:00"):
         world.asset_event(moment)
     world.watch({"mode": "daily", "time": "18:00", "asset": "rates"}, "5 10:00")
-    assert (len(world.history()), world.standing().deadline) == (1, at("6 18:00"))
+    assert (len(world.history()), world.standing().deadline) == (2, at("6 18:00"))
 
 
 def test_mending_the_assets_name_ends_an_outage_that_was_none(world):
@@ -55,15 +54,4 @@ def test_mending_the_assets_name_ends_an_outage_that_was_none(world):
     world.asset_event("5 05:00")
     world.sweep("5 06:01")
     world.watch(DAILY | {"asset": "rates"}, "5 08:00")
-    assert (world.standing().overdue, world.kinds()) == (False, ["missed", "resolved"])
-
-
-def test_a_learned_source_whose_asset_does_not_exist_is_reported_once(world):
-    world.asset_event("1 05:00")
-    world.watch({"asset": "ratez"})
-    for moment in ("5 00:10", "5 01:00", "5 02:00"):
-        world.sweep(moment)
-    assert [(alert.kind, alert.raised_at) for alert in world.alerts()] == [("invalid_rule", at("5 01:00"))]
-    world.watch({"asset": "rates"})
-    world.sweep("5 09:00")
-    assert [alert.closed_at for alert in world.alerts()] == [at("5 02:00")]
+    assert (world.standing().overdue, world.kinds()) == (False, ["invalid_rule", "missed", "resolved"])

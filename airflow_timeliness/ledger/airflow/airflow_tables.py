@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from datetime import datetime
 from typing import cast
 
-from airflow.models.asset import AssetEvent, AssetModel
 from airflow.models.crypto import get_fernet
 from airflow.models.dag import DagModel
 from airflow.models.dagrun import DagRun
@@ -20,8 +18,6 @@ from airflow_timeliness.common.times import in_utc
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, batches
 from airflow_timeliness.schedule.terms import Run
 
-_asset = cast(Table, AssetModel.__table__)
-_asset_event = cast(Table, AssetEvent.__table__)
 _dag = cast(Table, DagModel.__table__)
 _dag_run = cast(Table, DagRun.__table__)
 _log = cast(Table, Log.__table__)
@@ -109,36 +105,6 @@ def find_run(db: Connection, dag_id: str, run_id: str) -> Run | None:
 
 def paused_dags(db: Connection, dag_ids: Collection[str]) -> set[str]:
     return set(db.scalars(select(_dag.c.dag_id).where(_dag.c.dag_id.in_(dag_ids), _dag.c.is_paused)))
-
-
-def asset_ids(db: Connection, names_or_uris: Collection[str]) -> dict[str, list[int]]:
-    """The assets that each name or URI stands for. Those that Airflow does not know are left out."""
-    found: dict[str, list[int]] = {}
-    for batch in batches(list(names_or_uris)):
-        # Airflow drops the slash at the end of a path, and adds one to a bare host.
-        spellings = [text for wanted in batch for text in (wanted, wanted.rstrip("/"), f"{wanted}/")]
-        query = select(_asset.c.id, _asset.c.name, _asset.c.uri)
-        known: dict[str, set[int]] = {}
-        for asset_id, name, uri in db.execute(query.where(_asset.c.name.in_(batch) | _asset.c.uri.in_(spellings))):
-            for text in (name, uri):
-                known.setdefault(text.rstrip("/"), set()).add(asset_id)
-        found |= {wanted: sorted(known[wanted.rstrip("/")]) for wanted in batch if wanted.rstrip("/") in known}
-    return found
-
-
-def asset_events(db: Connection, ids: Sequence[int], after: datetime, until: datetime) -> Iterator[AnyRow]:
-    event = _asset_event.c
-    query = select(
-        event.id,
-        event.asset_id,
-        event.timestamp,
-        event.source_dag_id.label("dag_id"),
-        event.source_run_id.label("run_id"),
-        event.source_task_id.label("task_id"),
-        event.source_map_index.label("map_index"),
-    ).where(event.timestamp > after, event.timestamp <= until)
-    for batch in batches(ids):
-        yield from db.execute(query.where(event.asset_id.in_(batch)))
 
 
 def audit(tx: Transaction, event: str, by: str, **facts: object) -> None:

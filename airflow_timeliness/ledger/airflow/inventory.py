@@ -9,11 +9,12 @@ from typing import Any, cast
 
 from airflow.models.asset import DagScheduleAssetReference, TaskOutletAssetReference
 from airflow.models.dag import DagTag
-from sqlalchemy import Connection, Select, Table, Text, func, literal_column, select
+from sqlalchemy import Connection, Select, Table, Text, exists, func, literal_column, or_, select
 
 from airflow_timeliness.ledger.airflow import assets, runs
 from airflow_timeliness.ledger.airflow.variables import digest
-from airflow_timeliness.ledger.db.transactions import batches
+from airflow_timeliness.ledger.db.transactions import AnyRow, batches
+from airflow_timeliness.rules.targets import AssetTarget, DagTarget
 
 _dag, _asset, _event = runs.dag.c, assets.asset.c, assets.event.c
 _tag = cast(Table, DagTag.__table__).c
@@ -25,8 +26,12 @@ _TRIGGERED_BY_ASSETS = ("AssetTriggeredTimetable", "PartitionedAssetTimetable")
 _DEFAULT_OWNER = "airflow"
 
 _DAGS = select(_dag.dag_id, _dag.owners, _dag.timetable_type, _dag.is_stale)
+_DAGS_WITH_PAUSE = _DAGS.add_columns(_dag.is_paused)
 _TAGS = select(_tag.dag_id, _tag.name)
 _THIRD_EVENT = select(_event.timestamp).where(_event.asset_id == _asset.id).limit(1).offset(2).scalar_subquery()
+_HAS_THREE_EVENTS = _THIRD_EVENT.is_not(None)
+# What an alias makes for one file is declared by no DAG, and has an event or two.
+_IS_LASTING = or_(*(exists().where(use.asset_id == _asset.id) for use in (_outlet, _trigger)), _HAS_THREE_EVENTS)
 
 
 @dataclass(frozen=True)
@@ -56,12 +61,23 @@ def all_dags(db: Connection) -> dict[str, Dag]:
     tags = defaultdict(list)
     for dag_id, tag in db.execute(_TAGS):
         tags[dag_id].append(tag)
-    return {
-        id_: Dag(id_, _owner(owners), sorted(tags[id_]), kind not in _NO_SCHEDULE, kind in _TRIGGERED_BY_ASSETS, *flags)
-        for id_, owners, kind, *flags in db.execute(
-            select(_dag.dag_id, _dag.owners, _dag.timetable_type, _dag.is_paused, _dag.is_stale)
+    return {row.dag_id: _dag_of(row, sorted(tags[row.dag_id])) for row in db.execute(_DAGS_WITH_PAUSE)}
+
+
+def producers(db: Connection, target: AssetTarget | DagTarget) -> list[Dag]:
+    """The DAG itself, or those that have an asset of that name as an outlet. Without their tags."""
+    if isinstance(target, DagTarget):
+        which = _dag.dag_id == target.dag_id
+    else:
+        which = _dag.dag_id.in_(
+            select(_outlet.dag_id).where(_outlet.asset_id == _asset.id, _asset.name == target.asset)
         )
-    }
+    return [_dag_of(row, []) for row in db.execute(_DAGS_WITH_PAUSE.where(which))]
+
+
+def _dag_of(row: AnyRow, tags: list[str]) -> Dag:
+    has_schedule, is_triggered = row.timetable_type not in _NO_SCHEDULE, row.timetable_type in _TRIGGERED_BY_ASSETS
+    return Dag(row.dag_id, _owner(row.owners), tags, has_schedule, is_triggered, bool(row.is_paused), row.is_stale)
 
 
 def _owner(owners: str | None) -> str | None:
@@ -71,21 +87,32 @@ def _owner(owners: str | None) -> str | None:
 
 
 def all_assets(db: Connection) -> dict[str, Asset]:
-    """Without those that an alias made for one file: no DAG declares them, and they have an event or two."""
-    producers = defaultdict(set)
+    dag_ids = defaultdict(set)
     for asset_id, dag_id in db.execute(select(_outlet.asset_id, _outlet.dag_id)):
-        producers[asset_id].add(dag_id)
-    is_declared = _asset.id.in_(select(_outlet.asset_id)) | _asset.id.in_(select(_trigger.asset_id))
-    has_three = _THIRD_EVENT.is_not(None)
+        dag_ids[asset_id].add(dag_id)
     found: dict[str, Asset] = {}
-    for id_, name, three in db.execute(select(_asset.id, _asset.name, has_three).where(is_declared | has_three)):
+    for id_, name, three in db.execute(select(_asset.id, _asset.name, _HAS_THREE_EVENTS).where(_IS_LASTING)):
         other = found.get(name) or Asset(name, set(), set(), False)
-        found[name] = Asset(name, other.ids | {id_}, other.producers | producers[id_], other.has_three_events or three)
+        found[name] = Asset(name, other.ids | {id_}, other.producers | dag_ids[id_], other.has_three_events or three)
     return found
 
 
+def has_asset(db: Connection, name: str) -> bool:
+    """Whether ``all_assets`` has it."""
+    found = assets.find_assets(db, [name]).get(name, assets.Found())
+    return name in db.scalars(select(_asset.name).where(_asset.id.in_(found.asset_ids), _IS_LASTING)).all()
+
+
+def tags_of(db: Connection, dag_id: str) -> list[str]:
+    return sorted(tag for _, tag in db.execute(_TAGS.where(_tag.dag_id == dag_id)))
+
+
+def outlets_of(dag_id: str) -> Select[Any]:
+    return select(_asset.name).where(_outlet.asset_id == _asset.id, _outlet.dag_id == dag_id)
+
+
 def names_with_three_events(db: Connection, asset_ids: Collection[int]) -> set[str]:
-    query = select(_asset.name).where(_THIRD_EVENT.is_not(None))
+    query = select(_asset.name).where(_HAS_THREE_EVENTS)
     return {name for ids in batches(list(asset_ids)) for name in db.scalars(query.where(_asset.id.in_(ids)))}
 
 

@@ -124,18 +124,20 @@ def _aliases_of(db: Connection, event_ids: Sequence[int]) -> set[int]:
     return {id_ for ids in batches(event_ids) for id_ in db.scalars(query.where(link.event_id.in_(ids)))}
 
 
-def spellings(db: Connection, news: News) -> dict[str, set[int]]:
-    """The standard spelling of each text by which a rule can name what has had an event, with its assets' ids."""
+def spellings(db: Connection, news: News) -> tuple[dict[str, set[int]], set[str]]:
+    """Each standard spelling by which a rule can name what had an event, with its assets. And their names."""
     asset, alias = assets.asset.c, assets.alias.c
     found: dict[str, set[int]] = {}
+    names = set()
     for ids in batches(list(news.asset_ids)):
-        for id_, *texts in db.execute(select(asset.id, asset.name, asset.uri).where(asset.id.in_(ids))):
-            for text in texts:
+        for id_, name, uri in db.execute(select(asset.id, asset.name, asset.uri).where(asset.id.in_(ids))):
+            names.add(name)
+            for text in (name, uri):
                 found.setdefault(assets.standard_spelling(text), set()).add(id_)
     for ids in batches(list(news.alias_ids)):
         for name in db.scalars(select(alias.name).where(alias.id.in_(ids))):
             found.setdefault(assets.standard_spelling(name), set())
-    return found
+    return found, names
 
 
 def last_run_ends(db: Connection, dag_ids: Collection[str], until: datetime) -> dict[str, datetime]:

@@ -32,10 +32,13 @@ class Records:
     def __init__(self, db: Connection, target: Target, *, map_index: str | None = None) -> None:
         self._db, self._target, self._map_index = db, target, map_index
 
-    def times(self, after: datetime, until: datetime, *, limit: int, latest_first: bool = False) -> list[datetime]:
+    def times(
+        self, after: datetime, until: datetime | None, *, limit: int, latest_first: bool = False
+    ) -> list[datetime]:
         """When it may have delivered. That is far cheaper to find than whether it did."""
         at = self._times().subquery().c.at
-        query = select(at).where(at > after, at <= until).order_by(at.desc() if latest_first else at)
+        query = select(at).where(at > after).order_by(at.desc() if latest_first else at)
+        query = query if until is None else query.where(at <= until)
         return [in_utc(moment) for moment in self._db.scalars(query.limit(limit))]
 
     def deliveries(self, after: datetime, until: datetime) -> list[PastDelivery]:
@@ -43,9 +46,9 @@ class Records:
         return sorted(self._deliveries(after, until), key=attrgetter("at"))
 
     def latest(self, count: int, after: datetime, until: datetime) -> list[PastDelivery]:
-        """At most about so many, with their runs."""
+        """At most about so many, oldest first."""
         times = self.times(after, until, limit=count + 1, latest_first=True)
-        return self.with_runs(self.deliveries(times[count] if len(times) > count else after, until))
+        return self.deliveries(times[count] if len(times) > count else after, until)
 
     def with_runs(self, deliveries: Collection[PastDelivery]) -> list[PastDelivery]:
         run_ids = defaultdict(set)
@@ -72,7 +75,7 @@ class Records:
     def _deliveries(self, after: datetime, until: datetime) -> Iterable[PastDelivery]:
         match self._target:
             case AssetTarget():
-                for id_, time, *task in self._db.execute(assets.events(self._assets, after, until)):
+                for id_, time, *task in map(tuple, self._db.execute(assets.events(self._assets, after, until))):
                     # The time is part of it because ids start again in another Airflow, to which a history may move.
                     digest = request_digest("asset event", id_, in_utc(time).isoformat())
                     yield PastDelivery(in_utc(time), None, *task)._replace(request_digest=digest)

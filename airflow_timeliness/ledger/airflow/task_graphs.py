@@ -31,11 +31,21 @@ class Version(NamedTuple):
 
 def tasks_of(db: Connection, dag_id: str, version_id: UUID | None = None) -> Tasks:
     """By id, in that version of the DAG or else in its latest. Empty if Airflow has neither."""
+    dag = _stored_dag(db, dag_id, version_id)
+    return tasks_in(dag) if dag else {}
+
+
+def zone_of_dag(db: Connection, dag_id: str) -> object:
+    """A name, or an offset in seconds. None if Airflow has no version of the DAG."""
+    return _stored_dag(db, dag_id).get("timezone")
+
+
+def _stored_dag(db: Connection, dag_id: str, version_id: UUID | None = None) -> dict[str, Any]:
     query = select(_serialized.data, _serialized.data_compressed).where(_serialized.dag_version_id == _version.id)
     query = query.where(_version.dag_id == dag_id).order_by(_version.version_number.desc()).limit(1)
     row = db.execute(query.where(_version.id == version_id)).first() if version_id else None
     row = row or db.execute(query).first()
-    return tasks_in(_dag_in(row)) if row else {}
+    return _dag_in(row) if row else {}
 
 
 def tasks_in(dag: Mapping[str, Any]) -> Tasks:

@@ -54,8 +54,12 @@ def fingerprint_in(backend: SecretsBackend, source: str) -> str | None:
 
 def in_backend(tx: Transaction, source: str) -> RuleVariable | None:
     """Raises ``NoAnswer`` if the backend fails."""
-    tx.ask_backend([variable_key(source)])
-    answer = tx.backend_answers.get(variable_key(source))
+    return _in_backend(tx, variable_key(source))
+
+
+def _in_backend(tx: Transaction, key: str) -> RuleVariable | None:
+    tx.ask_backend([key])
+    answer = tx.backend_answers.get(key)
     if isinstance(answer, NoAnswer):
         raise answer
     return None if answer is None else _plain(Origin.BACKEND, answer)
@@ -63,10 +67,14 @@ def in_backend(tx: Transaction, source: str) -> RuleVariable | None:
 
 def listed(tx: Transaction, source: str) -> RuleVariable | None:
     """In the environment or the database, which unlike a backend can be listed."""
-    if (text := os.environ.get(_ENVIRONMENT_PREFIX + source.upper())) is not None:
+    return _listed(tx, variable_key(source))
+
+
+def _listed(tx: Transaction, key: str) -> RuleVariable | None:
+    if (text := os.environ.get(f"AIRFLOW_VAR_{key.upper()}")) is not None:
         return _plain(Origin.ENVIRONMENT, text)
-    row = airflow_tables.variable_row(tx.db, variable_key(source))
-    if row is None or row.key != variable_key(source):
+    row = airflow_tables.variable_row(tx.db, key)
+    if row is None or row.key != key:
         return None
     text, fingerprint = airflow_tables.decrypted(row), digest(row.val or "")
     return RuleVariable(Origin.DATABASE, _under_this_key(fingerprint) if text is None else fingerprint, text)
@@ -74,13 +82,17 @@ def listed(tx: Transaction, source: str) -> RuleVariable | None:
 
 def find(tx: Transaction, source: str, last_origin: str | None) -> RuleVariable | None:
     """Raises ``NoAnswer`` if the rule was last found in a backend that now fails."""
+    return find_by_key(tx, variable_key(source), last_origin)
+
+
+def find_by_key(tx: Transaction, key: str, last_origin: str | None) -> RuleVariable | None:
     try:
-        if found := in_backend(tx, source):
+        if found := _in_backend(tx, key):
             return found
     except NoAnswer:
         if last_origin == Origin.BACKEND:
             raise
-    return listed(tx, source)
+    return _listed(tx, key)
 
 
 def is_unchanged(seen: str | None, in_listing: str | None) -> bool:

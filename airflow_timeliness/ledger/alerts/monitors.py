@@ -27,14 +27,13 @@ _message = tables.message.c
 
 
 @writes
-def note_sweep(tx: Transaction, request: Sweep, now: datetime, backend_cursor: int, *, complete: bool) -> None:
+def note_sweep(tx: Transaction, request: Sweep, now: datetime, backend_cursor: int) -> None:
     monitors = _locked_channels(tx)
     _pull_back_future_times(tx)
     this = _monitor.dag_id == request.monitor
     last = tx.db.execute(select(_monitor.swept_at, _monitor.sweeping_since).where(this)).first()
     since = last.sweeping_since if last and now - last.swept_at <= STALE_AFTER else now
     values = {"channels": request.channels, "swept_at": now, "sweeping_since": since, "backend_cursor": backend_cursor}
-    values |= {"assets_read_at": now} if complete else {}
     if not tx.db.execute(tables.monitor.update().where(this).values(values)).rowcount:
         tx.insert_first(tables.monitor, dag_id=request.monitor, **values)
     # After an outage of the scheduler every monitor looks stopped. The first one back must not take the others' alerts.
@@ -52,7 +51,6 @@ def _pull_back_future_times(tx: Transaction) -> None:
     now = tx.now()
     future = now + CLOCKS_DIFFER_BY
     monitors, messages = tables.monitor.update(), tables.message.update()
-    tx.db.execute(monitors.where(_monitor.assets_read_at > future).values(assets_read_at=None))
     tx.db.execute(monitors.where(_monitor.swept_at > future).values(swept_at=now, sweeping_since=now))
     tx.db.execute(messages.where(_message.sent_at > future).values(sent_at=now))
     for which, pause in ((IS_WAITING & ~IS_SET_ASIDE, LONGEST_PAUSE), (IS_SET_ASIDE, LONGEST_PAUSE_IF_SET_ASIDE)):

@@ -102,11 +102,12 @@ source = _table(
     Column("asset", Text),
     Column("followed_dag", String(250), index=True),
     Column("followed_task", String(250)),
-    Column("asset_since", Moment),
+    # Airflow's records up to this time are its past, and later ones are read as they come.
+    Column("followed_since", Moment),
     # Of the newest record of Airflow's that has been read.
     Column("read_until", Moment),
-    # Set until Airflow's records from before it was followed are imported.
-    Column("lacks_past_since", Moment, index=True),
+    # Set until that past is imported. A sweep that is at it moves this ahead.
+    Column("fetch_past_at", Moment, index=True),
     # Set while Airflow does not know what it follows.
     Column("target_unknown_since", Moment, index=True),
     # Of the keys that Airflow and the policies lent to its rule, and by key, where each came from.
@@ -347,7 +348,6 @@ monitor = _table(
     Column("channels", JSON, nullable=False),
     Column("swept_at", Moment, nullable=False),
     Column("sweeping_since", Moment, nullable=False),
-    Column("assets_read_at", Moment),
     Column("backend_cursor", BigId, nullable=False),
 )
 

@@ -194,6 +194,16 @@ def _require_tables(db: Connection) -> None:
         raise NotMigrated
 
 
+def only_row(tx: Transaction, of: Table, *, waiting: bool = False) -> AnyRow | None:
+    """Lock the row of a table that has one, making it if need be. None if another transaction holds it."""
+    query = select(of).with_for_update(skip_locked=not waiting)
+    row = tx.db.execute(query).first()
+    if row is None and tx.db.scalar(select(of.c.id)) is None:
+        tx.insert_first(of, id=1)
+        return tx.db.execute(query).one()
+    return row
+
+
 def batches(items: Sequence[Item], size: int = 500) -> Iterator[Sequence[Item]]:
     """Pieces that keep ``IN`` lists and locks short."""
     return (items[start : start + size] for start in range(0, len(items), size))

@@ -10,12 +10,12 @@ from sqlalchemy import bindparam, select
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, writes
-from airflow_timeliness.ledger.deliveries.assets import record_events
+from airflow_timeliness.ledger.deliveries.following import record_unread
 from airflow_timeliness.ledger.deliveries.judge import deliver, request_digest
 from airflow_timeliness.ledger.deliveries.looks import NoDelivery, nothing_new, time_of_delivery, without_rows
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.problems import Problem, problem_text
-from airflow_timeliness.ledger.sources.rulebook import follow_variable, release_held_rule
+from airflow_timeliness.ledger.sources.rulebook import follow_variable, release_held_rule, revive
 from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.protocol import Receipt, Record
 from airflow_timeliness.schedule.terms import Arrival, Run
@@ -42,7 +42,8 @@ def record(tx: Transaction, request: Record) -> Receipt:
 
 
 def _judge(source: LockedSource, request: Record, digest: str, run: Run | None) -> dict[str, Any]:
-    record_events(source)
+    revive(source)
+    record_unread(source)
     arrival = Arrival(time_of_delivery(request, source.now), run)
     # A run that the rule ignores must leave what is new to the next one that counts.
     if not arrival.is_from(source.state.rule.ignore_runs):

@@ -12,6 +12,7 @@ from airflow_timeliness.ledger.airflow.variables import Origin
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches, writes
 from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.sources.lending import remember_deleted
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.rulebook import current_rule_text
 from airflow_timeliness.schedule.outage import Ending
@@ -30,6 +31,8 @@ def remove(tx: Transaction, name: str, *, by: str) -> None:
         source.state = replace(source.state.ending_outage(Ending.DELETED, source.now, source.skips), due=None)
     _let_unsent_alerts_outlive(tx, source.id)
     tx.db.execute(tables.source.delete().where(tables.source.c.id == source.id))
+    tx.db.execute(tables.unread.delete().where(tables.unread.c.source_id == source.id))
+    remember_deleted(tx, name, source.state.rule.target)
     airflow_tables.delete_variable(tx.db, variable_key(name))
     airflow_tables.audit(tx, "source_deleted", by, source=name)
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from airflow_timeliness.ledger.db.transactions import Transaction, writes
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.lock import locked
-from airflow_timeliness.ledger.sources.rulebook import current_rule_text, write_rule
+from airflow_timeliness.ledger.sources.rulebook import current_rule_text, rule_reader, write_rule
 from airflow_timeliness.rules.editing import with_keys
-from airflow_timeliness.rules.models import Learned
-from airflow_timeliness.rules.parsing import RuleError, parse_rule
+from airflow_timeliness.rules.parsing import RuleError
 
 
 @writes
@@ -18,10 +17,12 @@ def set_enabled(tx: Transaction, name: str, *, enabled: bool, by: str) -> None:
         current = current_rule_text(tx, name)
         if current.origin and current.text is None:
             raise LedgerError(f"The rule of {name!r} cannot be decrypted. Save it again first.")
+        read, text = rule_reader(tx, name), current.text or ""
         try:
-            rule = Learned() if current.text is None else parse_rule(current.text)
+            if (read(text) if text else source.state.rule).enabled == enabled:
+                return
+            without_key = with_keys(text, {"enabled": None}) if text else "{}"
+            text = without_key if read(without_key).enabled == enabled else with_keys(text, {"enabled": enabled})
         except RuleError as error:
             raise LedgerError(f"Mend the rule of {name!r} first. {error}") from None
-        if rule.enabled != enabled:
-            text = with_keys(current.text or "", {"enabled": None if enabled else False})
-            write_rule(source, text, by=by, replaces=current.version)
+        write_rule(source, text, by=by, replaces=current.version)

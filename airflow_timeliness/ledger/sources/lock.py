@@ -17,6 +17,7 @@ from airflow_timeliness.ledger.errors import NotFound
 from airflow_timeliness.ledger.sources.save import save
 from airflow_timeliness.ledger.sources.source import NO_RULE_YET, LockedSource, load
 from airflow_timeliness.ledger.sources.stored_state import standing_columns
+from airflow_timeliness.ledger.sources.visibility import is_shown, shown
 from airflow_timeliness.rules.models import Learned
 from airflow_timeliness.schedule.state import SourceState
 
@@ -42,6 +43,8 @@ def never_waiting() -> Iterator[None]:
 
 @contextmanager
 def locked(tx: Transaction, name: str, *, create: bool = False) -> Iterator[LockedSource]:
+    if not is_shown(tx, name):
+        raise unknown_source(tx, name)
     row = tx.db.execute(_LOCK[_waits.get()], {"digest": digest(name)}).mappings().first()
     if row is None and not _waits.get() and unlocked(tx, name):
         raise Busy
@@ -70,7 +73,7 @@ def all_locked(
 def unlocked(tx: Transaction, name: str) -> LockedSource | None:
     """To read from. Nothing of it is stored."""
     row = tx.db.execute(_BY_NAME, {"digest": digest(name)}).mappings().first()
-    return load(tx, [row])[0] if row else None
+    return load(tx, [row])[0] if row and is_shown(tx, name) else None
 
 
 def _created(tx: Transaction, name: str) -> dict[str, Any]:
@@ -84,12 +87,12 @@ def _created(tx: Transaction, name: str) -> dict[str, Any]:
 
 def source_id(tx: Transaction, name: str) -> int:
     found: int | None = tx.db.scalar(select(_source.id).where(_source.name_digest == digest(name)))
-    if found is None:
+    if found is None or not is_shown(tx, name):
         raise unknown_source(tx, name)
     return found
 
 
 def unknown_source(tx: Transaction, name: str) -> NotFound:
-    hint = did_you_mean(name[:250], tx.db.scalars(select(_source.name)))
+    hint = did_you_mean(name[:250], tx.db.scalars(select(_source.name).where(shown(tx, _source.name))))
     advice = " A source appears with its first delivery, or when the monitor first sees its rule."
     return NotFound(f"There is no source {quoted(name)}.{hint or advice}")

@@ -6,12 +6,15 @@ import logging
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import TypeVar
 
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, is_database_trouble, writes
 from airflow_timeliness.ledger.sources.lock import Busy, locked, never_waiting
 from airflow_timeliness.ledger.sources.problems import Problem, clear_problem, report_problem, sources_with
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 TIME_BUDGET = timedelta(seconds=8)
 """For each kind of work, so that thousands of new rules do not hold up an alert."""
@@ -27,6 +30,7 @@ class OneByOne:
     busy: set[str] = field(default_factory=set)
     failures: dict[str, str] = field(default_factory=dict)
     """The kind of error, by source. Its text may hold a rule or SQL, so that goes to the log alone."""
+    failed_steps: dict[str, str] = field(default_factory=dict)
 
     def is_behind(self, name: str) -> bool:
         """Whether work on the source is still to be done, so that it is too early to call it late."""
@@ -56,6 +60,17 @@ class OneByOne:
             log.exception("Could not bring the source %r up to date", name)
             self.failures.setdefault(name, type(error).__name__)
         return True
+
+    def step(self, what: str, action: Callable[[], Result], otherwise: Result) -> Result:
+        """For work that belongs to no one source. If it fails, the sweep goes on without it, and says so."""
+        try:
+            return action()
+        except Exception as error:
+            if is_database_trouble(error):
+                raise
+            log.exception("%s failed", what)
+            self.failed_steps[what] = type(error).__name__
+            return otherwise
 
     def report_failures(self) -> None:
         """Raise the new ones, and clear those that are over. Whatever failed is tried again by every sweep."""

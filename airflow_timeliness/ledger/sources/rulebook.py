@@ -1,26 +1,29 @@
-"""Keeps each source's rule in step with its Variable."""
+"""Keeps each source's rule in step with its Variable, and with the keys that it is lent."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from airflow_timeliness.common.names import checked_name, variable_key
+from airflow_timeliness.common.names import POLICIES_KEY, checked_name, variable_key
 from airflow_timeliness.ledger.airflow import airflow_tables, variables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.airflow.variables import Origin, RuleVariable
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
-from airflow_timeliness.ledger.deliveries.assets import follow_asset, record_events
+from airflow_timeliness.ledger.deliveries.following import follow_target, record_unread
+from airflow_timeliness.ledger.sources.lending import Stage, forget, lent_digest, lent_to, remember
+from airflow_timeliness.ledger.sources.visibility import is_shown
+from airflow_timeliness.rules.layers import AIRFLOW, OWN, RETIRED, Layer, Merged, merge
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
-from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.lock import locked, unknown_source
 from airflow_timeliness.ledger.sources.problems import Problem, clear_problem, report_problem
 from airflow_timeliness.ledger.sources.source import LockedSource
-from airflow_timeliness.rules.models import Learned, Rule
-from airflow_timeliness.rules.parsing import parse_rule
+from airflow_timeliness.rules.models import Rule
+from airflow_timeliness.rules.parsing import keys_of
 from airflow_timeliness.schedule.state import SourceState
 
 
@@ -32,8 +35,8 @@ class RuleText:
     """Pass it to ``set_rule`` to be sure that nobody has changed the text since."""
 
 
-def follow_variable(source: LockedSource, *, sweeping: bool = False) -> None:
-    """Put the Variable's rule in force, if it has changed and is valid."""
+def follow_variable(source: LockedSource, *, sweeping: bool = False, lent_keys_changed: bool = False) -> None:
+    """Put the rule in force that the Variable and the lent keys make, if they have changed and it is valid."""
     columns, last_origin = source.columns, source.columns["variable_origin"]
     try:
         in_backend = variables.in_backend(source.tx, source.name)
@@ -51,14 +54,17 @@ def follow_variable(source: LockedSource, *, sweeping: bool = False) -> None:
     changed = {name for name, fingerprint in seen.items() if fingerprint != columns[name]}
     columns |= seen
     # Some backends answer "no such Variable" when they fail. An older Variable that theirs had hidden replaces nothing.
-    is_replaced = listed and ("variable_fingerprint" in changed or _gives_rule_in_force(source, listed))
-    if changed and last_origin == Origin.BACKEND and not in_backend and not is_replaced:
+    is_gone = last_origin == Origin.BACKEND and not in_backend
+    is_replaced = is_gone and listed and ("variable_fingerprint" in changed or _gives_rule_in_force(source, listed))
+    is_news = changed or lent_keys_changed or source.is_new
+    if is_news and is_gone and not is_replaced:
+        columns["lent_digest"] = lent_digest(lent_to(source.tx, source.name, has_variable=True))
         text = (
             f"The secrets backend no longer gives the Variable {variable_key(source.name)!r}: it was removed, or the "
             "backend fails. The rule stays in force until you save another one, or delete the source."
         )
         report_problem(source, Problem.RULE_VANISHED, text)
-    elif changed:
+    elif is_news:
         _adopt(source, variable, by="timeliness")
     release_held_rule(source)
 
@@ -73,25 +79,33 @@ def _can_tell(last_origin: str | None, variable: RuleVariable | None) -> bool:
 
 def _gives_rule_in_force(source: LockedSource, variable: RuleVariable) -> bool:
     try:
-        return rule_of(source.name, variable) == source.state.rule
+        return rule_of(source.name, variable, lent_to(source.tx, source.name, has_variable=True)) == source.state.rule
     except ValueError:
         return False
 
 
-def _adopt(source: LockedSource, variable: RuleVariable | None, *, by: str) -> None:
-    source.columns |= {"variable_origin": variable and variable.origin.value, "rule_held_for": None}
+def _adopt(source: LockedSource, variable: RuleVariable | None, *, by: str, may_hold: bool = True) -> None:
+    # A deployment may delete its Variables and set them again. That must not cost the deadline in between.
+    held_for = source.state.due if may_hold and variable is None and source.has_variable else None
+    lent = lent_to(source.tx, source.name, has_variable=bool(variable or held_for))
+    source.columns |= {"variable_origin": variable and variable.origin.value, "lent_digest": lent_digest(lent)}
+    source.columns["rule_held_for"] = held_for and (source.columns["rule_held_for"] or held_for.deadline)
     clear_problem(source, Problem.RULE_VANISHED)
+    if held_for:
+        clear_problem(source, Problem.INVALID_RULE)
+        return
     try:
-        rule = rule_of(source.name, variable) if variable else Learned()
+        merged = _merged(source.name, variable, lent)
     except ValueError as error:
-        report_problem(source, Problem.INVALID_RULE, str(error), about=(variable and variable.text) or "")
+        if source.is_new:
+            # With no earlier rule to fall back on, it still follows its DAG or its asset.
+            _put_in_force(source, merge([one for one in lent if one.origin == AIRFLOW]).rule, has_variable=False, by=by)
+        about = (variable.text or "") if variable else str(error)
+        report_problem(source, Problem.INVALID_RULE, str(error), about=about)
         return
     clear_problem(source, Problem.INVALID_RULE)
-    if variable is None and source.has_variable and source.state.due:
-        # A deployment may delete its Variables and set them again. That must not cost the deadline in between.
-        source.columns["rule_held_for"] = source.state.due.deadline
-    else:
-        _put_in_force(source, rule, has_variable=variable is not None, by=by)
+    source.columns["key_origins"] = merged.origins if lent else None
+    _put_in_force(source, merged.rule, has_variable=variable is not None, by=by)
 
 
 def release_held_rule(source: LockedSource) -> None:
@@ -100,8 +114,23 @@ def release_held_rule(source: LockedSource) -> None:
     if held_for and state.due and (state.outage or state.due.deadline == held_for):
         source.columns["rule_held_for"] = state.due.deadline
     elif held_for:
-        source.columns["rule_held_for"] = None
-        _put_in_force(source, Learned(), has_variable=False, by="timeliness")
+        _adopt(source, None, by="timeliness", may_hold=False)
+
+
+def retire(source: LockedSource, *, by: str) -> None:
+    """Take its Variable away. Unless a policy makes the source, nothing is due of it any more. Its history stays."""
+    writable_rule_text(source.tx, source.name)
+    airflow_tables.delete_variable(source.tx.db, variable_key(source.name))
+    remember(source.tx, source.name, Stage.WATCHED)
+    source.columns["variable_fingerprint"] = None
+    _adopt(source, None, by=by, may_hold=False)
+
+
+def revive(source: LockedSource) -> None:
+    """Something records a retired source, which is how any source comes to be watched."""
+    if (source.columns["key_origins"] or {}).get("enabled") == RETIRED:
+        forget(source.tx, source.name)
+        _adopt(source, None, by="timeliness")
 
 
 def _put_in_force(source: LockedSource, rule: Rule, *, has_variable: bool, by: str) -> None:
@@ -113,16 +142,14 @@ def _put_in_force(source: LockedSource, rule: Rule, *, has_variable: bool, by: s
     else:
         source.state = source.state.under(rule, source.history, source.skips, now)
     source.has_variable = has_variable
-    if rule.asset != source.columns["asset"]:
-        clear_problem(source, Problem.UNKNOWN_NAME)
-        follow_asset(source)
-    keys = rule.as_mapping() if has_variable else None
+    follow_target(source)
+    keys = rule.as_mapping() if has_variable or source.columns["key_origins"] else None
     airflow_tables.audit(source.tx, "rule_changed", by, source=source.name, rule=keys)
 
 
 @contextmanager
 def caught_up(tx: Transaction, name: str) -> Iterator[LockedSource]:
-    """The locked source, with the rule and the asset events that no sweep has seen yet. A rule alone makes a source."""
+    """The locked source, with the rule and the records of Airflow's that no sweep has seen yet. A rule alone makes a source."""
     with locked(tx, name, create=variables.find(tx, name, None) is not None) as source:
         catch_up(source)
         yield source
@@ -132,19 +159,43 @@ def caught_up(tx: Transaction, name: str) -> Iterator[LockedSource]:
 def catch_up(source: LockedSource) -> None:
     follow_variable(source)
     source.ensure_deadline()
-    record_events(source)
+    record_unread(source)
 
 
-def rule_of(name: str, variable: RuleVariable) -> Rule:
+def rule_of(name: str, variable: RuleVariable, lent: Sequence[Layer] = ()) -> Rule:
     """Raises a ``ValueError`` that names the Variable, the key and the fix."""
+    return _merged(name, variable, lent).rule
+
+
+def _merged(name: str, variable: RuleVariable | None, lent: Sequence[Layer]) -> Merged:
     try:
+        if variable is None:
+            return merge(lent)
         if checked_name(name) != name:
             raise ValueError("Its key has a space before or after the source's name. Remove it.")
         if variable.text is None:
             raise ValueError("It cannot be decrypted. Check [core] fernet_key, or save it again.")
-        return parse_rule(variable.text)
+        return merge([*lent, Layer(OWN, keys_of(variable.text))])
     except ValueError as error:
-        raise ValueError(f"Variable {variable_key(name)!r}: {error}") from None
+        raise ValueError(f"Variable {variable_key(name) if variable else POLICIES_KEY!r}: {error}") from None
+
+
+def rule_reader(tx: Transaction, name: str) -> Callable[[str], Rule]:
+    """Gives the rule that a text would make as this source's Variable, or raises a ``RuleError``."""
+    _require_shown(tx, name)
+    lent = lent_to(tx, name, has_variable=True)
+    return lambda text: merge([*lent, Layer(OWN, keys_of(text))]).rule
+
+
+def _require_shown(tx: Transaction, name: str) -> None:
+    if not is_shown(tx, name):
+        raise unknown_source(tx, name)
+
+
+@writes
+def refresh_lent_keys(tx: Transaction, name: str) -> None:
+    with locked(tx, name) as source:
+        follow_variable(source, sweeping=True, lent_keys_changed=True)
 
 
 @writes
@@ -160,6 +211,7 @@ def get_rule(tx: Transaction, name: str) -> RuleText:
 
 
 def current_rule_text(tx: Transaction, name: str) -> RuleText:
+    _require_shown(tx, name)
     source = tables.source.c
     last_origin = tx.db.scalar(select(source.variable_origin).where(source.name_digest == variables.digest(name)))
     try:
@@ -188,7 +240,7 @@ def writable_rule_text(tx: Transaction, name: str) -> RuleText:
 def write_rule(source: LockedSource, text: str, *, by: str, replaces: str | None = None) -> None:
     """Write the Variable and put its rule in force."""
     tx, key = source.tx, variable_key(source.name)
-    parse_rule(text)
+    rule_reader(tx, source.name)(text)
     exists = airflow_tables.variable_row(tx.db, key, lock=True) is not None
     current = writable_rule_text(tx, source.name)
     if replaces not in (None, current.version):

@@ -49,7 +49,7 @@ def set_back(tx: Transaction, name: str) -> None:
             clipped = replace(state, since=min(state.since, now), last_delivered_at=last)
             state = state.corrected_to(clipped.replayed(source.history, source.skips), source.skips, now)
         source.state = state.with_clock_set_back(now, source.skips)
-        for column in ("valid_from", "first_seen_at", "changed_at", "asset_since"):
+        for column in ("valid_from", "first_seen_at", "changed_at", "followed_since"):
             source.columns[column] = source.columns[column] and min(source.columns[column], now)
 
 

@@ -8,12 +8,14 @@ from typing import Literal
 
 from sqlalchemy import select
 
-from airflow_timeliness.common.names import VARIABLE_PREFIX
+from airflow_timeliness.common.names import POLICIES_KEY, VARIABLE_PREFIX
 from airflow_timeliness.common.text import did_you_mean
 from airflow_timeliness.ledger.airflow import airflow_tables, variables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
+from airflow_timeliness.ledger.airflow.targets import unknown_targets
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
+from airflow_timeliness.ledger.sources.lending import lent_to
 from airflow_timeliness.ledger.sources.rulebook import rule_of
 from airflow_timeliness.rules.models import DEFAULT_CHANNEL, Rule
 
@@ -37,7 +39,7 @@ def validate_rules(tx: Transaction) -> list[Finding]:
     for name in sorted({*known, *variables.fingerprints(tx, known)}):
         try:
             if variable := variables.find(tx, name, known[name].variable_origin if name in known else None):
-                rules[name] = rule_of(name, variable)
+                rules[name] = rule_of(name, variable, lent_to(tx, name, has_variable=True))
         except NoAnswer:
             findings.append(Finding(name, "warning", "The secrets backend that holds its rule does not answer."))
         except ValueError as error:
@@ -57,7 +59,7 @@ def validate_rules(tx: Transaction) -> list[Finding]:
 def _misspelt_keys(tx: Transaction) -> Iterator[Finding]:
     for start in ("timeliness", "Timeliness", "TIMELINESS"):
         for key in airflow_tables.stored_variables(tx.db, start):
-            if key.startswith(start) and not key.startswith(VARIABLE_PREFIX):
+            if key.startswith(start) and not key.startswith(VARIABLE_PREFIX) and key != POLICIES_KEY:
                 advice = f"The key of a rule starts with {VARIABLE_PREFIX!r}: lower case, two underscores."
                 yield Finding(key, "warning", f"This Variable is not read. {advice}")
 
@@ -65,10 +67,10 @@ def _misspelt_keys(tx: Transaction) -> Iterator[Finding]:
 def _unknown_names(tx: Transaction, rules: dict[str, Rule]) -> Iterator[Finding]:
     monitors = tx.db.scalars(select(tables.monitor.c.channels)).all()
     channels = {DEFAULT_CHANNEL} | {channel.casefold() for named in monitors for channel in named}
-    assets = airflow_tables.asset_ids(tx.db, {rule.asset for rule in rules.values() if rule.asset})
+    unknown = unknown_targets(tx.db, {rule.target for rule in rules.values() if rule.target})
     for name, rule in rules.items():
-        if rule.asset and rule.asset not in assets:
-            yield Finding(name, "warning", f"asset: Airflow knows no asset {rule.asset!r}.")
+        if rule.target and rule.target in unknown:
+            yield Finding(name, "warning", unknown[rule.target])
         for channel in rule.notify if monitors else ():
             if channel.casefold() not in channels:
                 hint = did_you_mean(channel, channels)

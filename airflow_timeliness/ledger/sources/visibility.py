@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from airflow.models.dag import DagModel
 from sqlalchemy import ColumnElement, select, true, union
 
-from airflow_timeliness.common.names import DAG_PREFIX, dag_of_source, dag_source
+from airflow_timeliness.common.names import DAG_PREFIX, dag_of_source
 from airflow_timeliness.ledger.db import tables
 
 if TYPE_CHECKING:
@@ -58,5 +58,5 @@ def shown(tx: Transaction, source_name: ColumnElement[str]) -> ColumnElement[boo
             select(alert.source_name).where(alert.source_id.is_(None)),
         )
         dag_ids = {dag_id for name in tx.db.scalars(names) if (dag_id := dag_of_source(name))}
-        reader.hidden_sources = sorted(map(dag_source, dag_ids - readable_dags(tx, dag_ids)))
+        reader.hidden_sources = [DAG_PREFIX + dag_id for dag_id in dag_ids - readable_dags(tx, dag_ids)]
     return source_name.not_in(reader.hidden_sources) if reader.hidden_sources else true()

@@ -20,7 +20,7 @@ from airflow_timeliness.common.names import checked_name
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, reads, writes
-from airflow_timeliness.ledger.deliveries.assets import record_events
+from airflow_timeliness.ledger.deliveries.following import record_unread
 from airflow_timeliness.ledger.deliveries.judge import OUTCOMES_KEPT, delivery_columns, request_digest, with_outcome
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
 from airflow_timeliness.ledger.sources.lock import locked
@@ -70,7 +70,6 @@ class _Target:
     skips: list[Skip]
     first_seen_at: datetime
     """As-of answers from here on were given live, and stay as they are."""
-    asset_since: datetime | None
 
     @property
     def watched_since(self) -> datetime:
@@ -112,8 +111,7 @@ def import_history(
 
     target = _find_target(ledger, name)
     stored = _stored_deliveries(ledger, target.id)
-    first_live = next((delivery.at for delivery in stored if not delivery.imported), None)
-    live_since = min(filter(None, (first_live, target.asset_since)), default=None)
+    live_since = next((delivery.at for delivery in stored if not delivery.imported), None)
     too_late = sum(delivery.at >= live_since for delivery in offered) if live_since else 0
     new = [delivery for delivery in not_yet_stored(offered, stored) if not live_since or delivery.at < live_since]
     left_out[LeftOut.AFTER_LIVE_RECORDING_BEGAN] = too_late
@@ -132,9 +130,9 @@ def _find_target(tx: Transaction, name: str) -> _Target:
         follow_variable(source)
         if error := problem_text(source, Problem.INVALID_RULE):
             raise LedgerError(f"Nothing was imported, as the source's rule is invalid. {error}")
-        record_events(source)
-        first_seen_at, asset_since = source.columns["first_seen_at"], source.columns["asset_since"]
-        return _Target(source.id, name, source.state, source.rule_id(), source.skips, first_seen_at, asset_since)
+        record_unread(source)
+        first_seen_at = source.columns["first_seen_at"]
+        return _Target(source.id, name, source.state, source.rule_id(), source.skips, first_seen_at)
 
 
 @reads

@@ -10,12 +10,15 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
+from airflow_timeliness.ledger.airflow.targets import EVER, Records
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
-from airflow_timeliness.ledger.deliveries.assets import arrival_of, events_before_following
 from airflow_timeliness.ledger.sources.lock import unknown_source, unlocked
+from airflow_timeliness.ledger.sources.rulebook import rule_reader
 from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.ledger.sources.visibility import readable_dags
 from airflow_timeliness.rules.models import Rule
-from airflow_timeliness.rules.parsing import parse_rule, schedule_only
+from airflow_timeliness.rules.parsing import schedule_only
+from airflow_timeliness.rules.targets import AssetTarget, Target
 from airflow_timeliness.schedule.backtest import Backtest, backtest
 from airflow_timeliness.schedule.state import SourceState
 from airflow_timeliness.schedule.terms import Arrival, Skip
@@ -72,7 +75,7 @@ class Preview(BaseModel):
 @reads
 def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
     """Raises a ``RuleError`` for a bad rule. The source need not exist."""
-    rule, now = parse_rule(text), tx.now()
+    rule, now = rule_reader(tx, name)(text), tx.now()
     source = unlocked(tx, name)
     trial = trial_in_force = None
     if source is None:
@@ -83,9 +86,8 @@ def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
         if trial and source.state.rule.schedule_keys() != rule.schedule_keys():
             trial_in_force = _trial(source, source.state.rule)
     skips = source.skips if source else []
-    if source is None or source.state.rule.asset != rule.asset:
-        for event in events_before_following(tx, state, now):
-            state, _ = state.deliver(arrival_of(tx, event), skips, now)
+    if rule.target and (source is None or source.state.rule.target != rule.target):
+        state = _with_records(tx, state, rule.target, skips)
     return Preview(
         rule=rule.in_words(),
         enabled=rule.enabled,
@@ -103,6 +105,16 @@ def _coming_holidays(rule: Rule, now: datetime) -> list[Holiday]:
     today = now.astimezone(rule.zone).date()
     coming = rule.holidays.named_between(today, today + timedelta(days=364))
     return [Holiday(day=day, name=name) for day, name in coming[:_HOLIDAYS_SHOWN]]
+
+
+def _with_records(tx: Transaction, state: SourceState, target: Target, skips: Sequence[Skip]) -> SourceState:
+    """What Airflow has on record since the last delivery would be taken in."""
+    if not isinstance(target, AssetTarget) and not readable_dags(tx, [target.dag_id]):
+        return state
+    records = Records(tx.db, target)
+    for delivery in records.with_runs(records.latest(BACKTESTED, state.last_delivered_at or EVER, tx.now())):
+        state, _ = state.deliver(delivery.arrival, skips, tx.now())
+    return state
 
 
 def _trial(source: LockedSource, rule: Rule) -> BacktestSummary | None:

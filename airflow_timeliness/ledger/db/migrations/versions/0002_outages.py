@@ -268,14 +268,17 @@ def add_following_and_policies() -> None:
     extend(
         "source",
         *optional(followed_dag=NAME, followed_task=NAME, read_until=MOMENT),
-        *optional(lacks_past_since=MOMENT, target_unknown_since=MOMENT, lent_digest=digest, key_origins=sa.JSON),
-        indexes=("followed_dag", "lacks_past_since", "target_unknown_since"),
+        *optional(fetch_past_at=MOMENT, target_unknown_since=MOMENT, lent_digest=digest, key_origins=sa.JSON),
+        indexes=("followed_dag", "fetch_past_at", "target_unknown_since"),
     )
     run(
         """UPDATE timeliness_source SET target_unknown_since = asset_since, read_until = coalesce(
             (SELECT max(assets_read_at) FROM timeliness_monitor WHERE assets_read_at > asset_since), asset_since
         ) WHERE asset_since IS NOT NULL"""
     )
+    op.alter_column("timeliness_source", "asset_since", new_column_name="followed_since", existing_type=MOMENT)
+    with altered("monitor") as monitor:
+        monitor.drop_column("assets_read_at")
     create("reading", *optional(position=sa.JSON))
     create("unread", *required(source_id=BIG_ID), indexes=("source_id",))
     create(

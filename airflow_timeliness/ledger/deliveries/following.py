@@ -1,0 +1,126 @@
+"""Turns Airflow's records of the asset, DAG or task that a rule names into deliveries: each once, at its own time.
+
+A source's cursor is the time on the newest record that it has read. It never comes from our own clock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import select
+
+from airflow_timeliness.ledger.airflow.news import LATEST_COMMIT
+from airflow_timeliness.ledger.airflow.targets import EVER, Records, unknown_targets
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.clock import MOST_SKEW
+from airflow_timeliness.ledger.db.transactions import Transaction, batches, writes
+from airflow_timeliness.ledger.deliveries.judge import deliver
+from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.problems import Problem, clear_problem
+from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery
+from airflow_timeliness.rules.targets import Target, target_of
+
+PIECE = 200
+"""So many records are read under one lock."""
+MOST_PAST = 2000
+
+_delivery, _unread = tables.delivery.c, tables.unread.c
+
+
+def followed(columns: Mapping[Any, Any]) -> Target | None:
+    return target_of(columns["asset"], columns["followed_dag"], columns["followed_task"])
+
+
+def follow_target(source: LockedSource) -> None:
+    """Start on what the source's rule has come to name, or stop."""
+    rule, target = source.state.rule, source.state.rule.target
+    if target == followed(source.columns):
+        return
+    clear_problem(source, Problem.UNKNOWN_NAME)
+    source.columns |= {"asset": rule.asset, "followed_dag": rule.dag, "followed_task": rule.task}
+    source.columns |= dict.fromkeys(["followed_since", "read_until", "fetch_past_at", "target_unknown_since"])
+    if target is None:
+        return
+    source.ensure_deadline()
+    records = Records(source.tx.db, target)
+    times = records.times(EVER, source.now, limit=1, latest_first=True)
+    if not times and unknown_targets(source.tx.db, [target], hints=False):
+        source.columns["target_unknown_since"] = source.now
+    if (since := _end_of_own_deliveries(source, records)) is None:
+        since = times[0] if times else EVER
+        source.columns["fetch_past_at"] = source.now if times else None
+    source.columns |= {"followed_since": since, "read_until": since}
+    if not _read_piece(source, records).is_last:
+        source.tx.insert(tables.unread, source_id=source.id)
+
+
+def _end_of_own_deliveries(source: LockedSource, records: Records) -> datetime | None:
+    """None if nothing was ever recorded live, so that all of Airflow's records are its past."""
+    if source.is_new:
+        return None
+    its = select(_delivery.delivered_at, _delivery.dag_id, _delivery.run_id).where(_delivery.source_id == source.id)
+    if source.tx.db.execute(its.where(~_delivery.imported).limit(1)).first() is None:
+        return None
+    last = source.tx.db.execute(its.order_by(_delivery.delivered_at.desc()).limit(1)).one()
+    later = records.latest(MOST_PAST, last.delivered_at, source.now)
+    # A run ends a moment after its recorder, and both tell of one delivery.
+    same_run = [one.at for one in later if last.run_id and (one.dag_id, one.run_id) == (last.dag_id, last.run_id)]
+    return max([later[0].at if len(later) >= MOST_PAST else last.delivered_at, *same_run[:1]])
+
+
+def record_unread(source: LockedSource) -> None:
+    """Call it before anything else is judged, so that the source's deliveries are judged in their order."""
+    if target := followed(source.columns):
+        _read_piece(source, Records(source.tx.db, target))
+
+
+@writes
+def read_on(tx: Transaction, name: str) -> bool:
+    """What a sweep does for a source that is marked as unread. Returns whether it has caught up."""
+    with locked(tx, name) as source:
+        # A mark that is added from here on may be about a record that this reading does not see.
+        marks = tx.db.scalars(select(_unread.id).where(_unread.source_id == source.id)).all()
+        target = followed(source.columns)
+        piece = _read_piece(source, Records(tx.db, target)) if target else _Piece(False, False)
+        for ids in batches(marks if piece.is_last else marks[1:]):
+            tx.db.execute(tables.unread.delete().where(_unread.id.in_(ids)))
+    return not piece.is_cut_short
+
+
+class _Piece(NamedTuple):
+    is_cut_short: bool
+    has_more_ahead: bool
+    """Airflow has records from after the present, as clocks differ."""
+
+    @property
+    def is_last(self) -> bool:
+        return not (self.is_cut_short or self.has_more_ahead)
+
+
+def _read_piece(source: LockedSource, records: Records) -> _Piece:
+    since, cursor, now = source.columns["followed_since"], source.columns["read_until"], source.now
+    if cursor > now + MOST_SKEW:
+        # A record was stamped by a clock that was ahead. What has come since lies before the cursor.
+        cursor = max(since, now - source.tx.ledger.retention)
+    found = records.times(cursor, None, limit=PIECE)
+    times = [at for at in found if at <= now]
+    piece = _Piece(is_cut_short=len(times) == PIECE, has_more_ahead=len(times) < len(found))
+    # A record can commit well after the time that it carries, so the last piece goes back over the one before.
+    span = (cursor, times[-1]) if piece.is_cut_short else (max(since, cursor - LATEST_COMMIT), now)
+    for new in records.with_runs(_not_recorded(source, records.deliveries(*span))):
+        facts = {name: getattr(new, name) for name in ("dag_id", "run_id", "task_id", "map_index", "request_digest")}
+        deliver(source, new.arrival, **facts)
+    source.columns["read_until"] = times[-1] if times else cursor
+    return piece
+
+
+def _not_recorded(source: LockedSource, deliveries: Sequence[PastDelivery]) -> list[PastDelivery]:
+    by_digest = {delivery.request_digest: delivery for delivery in deliveries}
+    recorded = select(_delivery.request_digest).where(_delivery.source_id == source.id)
+    for digests in batches(list(by_digest)):
+        for digest in source.tx.db.scalars(recorded.where(_delivery.request_digest.in_(digests))):
+            del by_digest[digest]
+    return list(by_digest.values())

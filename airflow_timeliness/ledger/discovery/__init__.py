@@ -1,0 +1,1 @@
+"""Finds the DAGs and assets that the policies ask for, and makes their sources."""

@@ -1,0 +1,61 @@
+"""Whether a newcomer's past says that watching it would be quiet."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import pairwise
+from statistics import median_low
+
+from airflow_timeliness.ledger.airflow import inventory
+from airflow_timeliness.ledger.airflow.targets import EVER, Records
+from airflow_timeliness.ledger.db.transactions import Transaction
+from airflow_timeliness.ledger.discovery.estate import Hindrance
+from airflow_timeliness.rules.targets import AssetTarget, DagTarget
+
+_FEWEST_DATES = 3
+_LONG_SILENCE = timedelta(days=30)
+_SILENT_GAPS = 3
+_DELIVERIES_LOOKED_AT = 50
+# Events that come together are one delivery, and make no usual gap.
+_SHORTEST_GAP = timedelta(hours=12)
+
+
+@dataclass(frozen=True)
+class Readiness:
+    hindrance: Hindrance | None
+    last_delivered_at: datetime
+
+
+def readiness(
+    tx: Transaction, target: AssetTarget | DagTarget, *, waits_after: datetime | None = None, is_named: bool = False
+) -> Readiness:
+    """``waits_after`` is its last delivery when it was found paused or silent."""
+    now, records = tx.now(), Records(tx.db, target)
+    times = [delivery.at for delivery in records.latest(_DELIVERIES_LOOKED_AT, EVER, now)]
+    last = times[-1] if times else EVER
+    dags = inventory.producers(tx.db, target)
+    has_own_clock = isinstance(target, DagTarget) and not any(dag.is_triggered_by_assets for dag in dags)
+    is_silent = bool(times) and now - last > max(_LONG_SILENCE, _SILENT_GAPS * _usual_gap(times))
+    is_stopped = bool(dags) and all(dag.is_paused or dag.is_stale for dag in dags)
+
+    if not (has_own_clock or is_named or _has_enough_dates(records, now)):
+        return Readiness(Hindrance.FEW_DATES, last)
+    if is_silent:
+        return Readiness(Hindrance.SILENT, last)
+    still_waits = is_stopped if waits_after is None else last <= waits_after
+    return Readiness(Hindrance.PAUSED if still_waits else None, last)
+
+
+def _usual_gap(times: list[datetime]) -> timedelta:
+    gaps = [later - earlier for earlier, later in pairwise(times) if later - earlier >= _SHORTEST_GAP]
+    return median_low(gaps or [timedelta(0)])
+
+
+def _has_enough_dates(records: Records, until: datetime) -> bool:
+    """Steps back date by date, as one date may hold any number of events."""
+    for _ in range(_FEWEST_DATES):
+        if not (latest := records.times(EVER, until, limit=1, latest_first=True)):
+            return False
+        until = latest[0].replace(hour=0, minute=0, second=0, microsecond=0) - timedelta.resolution
+    return True

@@ -1,0 +1,125 @@
+"""Applies the policies to all of Airflow, whenever they, the DAGs or the sources have changed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import bindparam, func, select
+
+from airflow_timeliness.common.names import asset_source
+from airflow_timeliness.ledger.airflow import inventory
+from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, only_row, reads, writes
+from airflow_timeliness.ledger.discovery.estate import Candidate, Estate, Hindrance
+from airflow_timeliness.ledger.sources.lending import Stage, discovery_of, lent_digest, lent_layers
+from airflow_timeliness.rules.policies import Policies, Subject, parse_policies
+
+_discovery, _source = tables.discovery.c, tables.source.c
+_QUEUED_ASSET = select(_discovery.id).where(_discovery.stage == Stage.QUEUED.value, _discovery.asset.is_not(None))
+_AWAITED_PAST = select(_source.id).where(_source.fetch_past_at.is_not(None), _source.rule_error.is_(None))
+# Each new source and each change of a rule adds a version of a rule.
+_SOURCES = select(select(func.max(tables.rule.c.id)).scalar_subquery(), _QUEUED_ASSET.exists() | _AWAITED_PAST.exists())
+
+
+def survey(ledger: Ledger, monitor: str, unfollowed_assets: Collection[int] = ()) -> list[str]:
+    """Queue the newcomers, and return the sources whose lent keys have changed.
+
+    ``unfollowed_assets`` have just had an event, which may be the one that makes them worth watching.
+    """
+    return _survey(ledger, monitor) if _is_due(ledger, unfollowed_assets) else []
+
+
+@reads
+def _is_due(tx: Transaction, unfollowed_assets: Collection[int]) -> bool:
+    row = tx.db.execute(select(tables.policies)).first()
+    if row is None or row.text is None:
+        return False
+    # While assets and pasts are being taken in, the sources change in every sweep. One survey at the end is enough.
+    newest_rule, is_taking_in = tx.db.execute(_SOURCES).one()
+    if _mark(tx, row.text) != row.surveyed_airflow or not (is_taking_in or str(newest_rule) == row.surveyed_sources):
+        return True
+    policies = parse_policies(row.text)
+    subjects = (
+        Subject(asset_source(name), asset=name) for name in inventory.names_with_three_events(tx.db, unfollowed_assets)
+    )
+    return any(policies.makes(subject) and discovery_of(tx, subject.source) is None for subject in subjects)
+
+
+def _mark(tx: Transaction, policies: str) -> str:
+    # What has no cheap sign of change, such as a DAG's outlets, is looked at once an hour.
+    return digest(repr((policies, inventory.dags_checksum(tx.db), f"{tx.now():%Y-%m-%d %H}")))
+
+
+@writes
+def _survey(tx: Transaction, monitor: str) -> list[str]:
+    if (row := only_row(tx, tables.policies)) is None:
+        return []
+    mark, newest_rule = _mark(tx, row.text), tx.db.scalar(_SOURCES)
+    policies, estate = parse_policies(row.text), Estate(tx, monitor)
+    _store(tx, estate, _wanted_discoveries(estate, policies))
+
+    discoveries = {one.name: one for one in tx.db.execute(select(tables.discovery))}
+    changed = [
+        name
+        for name, source in estate.sources.items()
+        if source.lent_digest
+        != lent_digest(lent_layers(policies, name, discoveries.get(name), has_variable=source.has_variable))
+    ]
+    # Until those are up to date, every sweep has to find them again.
+    _, is_taking_in = tx.db.execute(_SOURCES).one()
+    marks = {"surveyed_airflow": None if changed else mark, "surveyed_sources": None if is_taking_in else str(newest_rule)}
+    tx.db.execute(tables.policies.update().values(marks))
+    return changed
+
+
+def _wanted_discoveries(estate: Estate, policies: Policies) -> dict[str, dict[str, Any]]:
+    """The columns of each that should be queued, wait or be watched, by name."""
+    stages = {name: Stage(discovery.stage) for name, discovery in estate.discoveries.items()}
+    wanted = {
+        name: candidate.facts | {"stage": Stage.WATCHED.value}
+        for name, candidate in estate.candidates.items()
+        if name in estate.sources and (stages.get(name) is Stage.WATCHED or _is_its_source(estate, policies, candidate))
+    }
+    newcomers = {
+        one.name: one.facts | {"stage": stages.get(one.name, Stage.QUEUED).value}
+        for one in estate.without_source()
+        if _is_picked(estate, policies, one)
+    }
+    return wanted | newcomers
+
+
+def _is_its_source(estate: Estate, policies: Policies, candidate: Candidate) -> bool:
+    """Whether the source that has the candidate's name follows it, or is picked before anything else has delivered it."""
+    source, subject = estate.sources[candidate.name], candidate.subject
+    follows_it = (source.asset, source.followed_dag) == (subject.asset, subject.dag_id)
+    return follows_it or (not source.outcomes and policies.makes(subject))
+
+
+def _is_picked(estate: Estate, policies: Policies, candidate: Candidate) -> bool:
+    if candidate.hindrance is Hindrance.DELETED or not policies.makes(candidate.subject):
+        return False
+    if policies.names(candidate.subject):
+        return not estate.is_followed(candidate)
+    return not candidate.hindrance and not estate.is_covered(candidate)
+
+
+def _store(tx: Transaction, estate: Estate, wanted: dict[str, dict[str, Any]]) -> None:
+    stored = estate.discoveries
+    is_pending = _discovery.stage.in_([Stage.QUEUED.value, Stage.WAITING.value])
+    dropped = [
+        one.id for name, one in stored.items() if name not in wanted and one.stage in (Stage.QUEUED, Stage.WAITING)
+    ]
+    for ids in batches(dropped):
+        tx.db.execute(tables.discovery.delete().where(_discovery.id.in_(ids), is_pending))
+    if new := [one | {"name": name, "name_digest": digest(name)} for name, one in wanted.items() if name not in stored]:
+        tx.db.execute(tables.discovery.insert(), new)
+    # Another sweep may have moved one on to its next stage meanwhile.
+    this = (_discovery.id == bindparam("this")) & (_discovery.stage == bindparam("as_read"))
+    if changes := [
+        one | {"this": stored[name].id, "as_read": stored[name].stage}
+        for name, one in wanted.items()
+        if name in stored and not one.items() <= stored[name]._asdict().items()
+    ]:
+        tx.db.execute(tables.discovery.update().where(this), changes)

@@ -1,0 +1,159 @@
+"""What Airflow has that is not watched, and how far the policies have come with it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Literal
+
+from pydantic import BaseModel, Field
+from sqlalchemy import func, select
+
+from airflow_timeliness.common.text import quoted
+from airflow_timeliness.ledger.errors import NotFound
+from airflow_timeliness.ledger.views.status import SourceStatus, standing_rows, with_rule
+from airflow_timeliness.ledger.airflow import inventory
+from airflow_timeliness.ledger.airflow.targets import EVER, Records
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, reads
+from airflow_timeliness.ledger.discovery.estate import Candidate, Estate, Hindrance
+from airflow_timeliness.ledger.discovery.readiness import readiness
+from airflow_timeliness.ledger.sources.lending import Stage, policies_in_force
+from airflow_timeliness.ledger.sources.visibility import readable_dags, shown
+from airflow_timeliness.rules.models import Learned
+from airflow_timeliness.rules.targets import DagTarget
+from airflow_timeliness.schedule.state import SourceState
+from airflow_timeliness.schedule.terms import Arrival, Due
+
+PAGE_SIZE = 20
+MOST_LATE_SHOWN = 100
+# Learning takes a millisecond for each delivery, and a page shows many.
+_MOST_LEARNED_FROM = 200
+_LEARNED_SPAN, _FEWEST_LEARNED_FROM = timedelta(weeks=5), 24
+
+
+class Unwatched(BaseModel):
+    source: str = Field(description="The name that its source would have.")
+    kind: Literal["dag", "asset"]
+    name: str
+    owner: str | None
+    last_delivered_at: datetime | None
+    learned: str = Field(description="What the learned mode would make of its past.")
+    deadline: datetime | None = Field(description="The next one that it would learn.")
+    hindrance: str | None = Field(description="Why a policy's pattern does not take it now.")
+    is_picked: bool = Field(description="Whether a policy matches it.")
+
+
+class LateNewcomer(BaseModel):
+    source: str
+    last_delivered_at: datetime | None
+    deadline: datetime | None
+
+
+class Progress(BaseModel):
+    watched: int = Field(description="Sources that follow a DAG, a task or an asset, and have their past.")
+    to_do: int = Field(description="Those that the next sweeps make, or give their past.")
+
+
+class Coverage(BaseModel):
+    total_entries: int
+    unwatched: list[Unwatched]
+    late_newcomers: list[LateNewcomer] = Field(description="Late when watching began, and with no delivery since.")
+    progress: Progress
+    can_watch_all: bool = Field(description="Whether one more entry in the policies would take any of them.")
+    has_policies: bool
+    policies_error: str | None
+
+
+def visible_unwatched(tx: Transaction, *, search: str | None = None, dag_id: str | None = None) -> list[Candidate]:
+    """Those that a pattern would take come first."""
+    found = Estate(tx).unwatched()
+    readable = readable_dags(tx, [one.target.dag_id for one in found if isinstance(one.target, DagTarget)])
+    found = [one for one in found if not isinstance(one.target, DagTarget) or one.target.dag_id in readable]
+    if search:
+        found = [one for one in found if search.casefold() in f"{one.name}\n{one.owner or ''}".casefold()]
+    if dag_id:
+        found = [one for one in found if dag_id in one.dag_ids and readable_dags(tx, [dag_id])]
+    return sorted(found, key=lambda one: (one.hindrance is not None, not isinstance(one.target, DagTarget), one.name))
+
+
+@reads
+def get_coverage(
+    tx: Transaction, *, search: str | None = None, dag_id: str | None = None, limit: int = PAGE_SIZE, offset: int = 0
+) -> Coverage:
+    found, policies = visible_unwatched(tx, search=search, dag_id=dag_id), policies_in_force(tx)
+    return Coverage(
+        total_entries=len(found),
+        unwatched=[_described(tx, one, is_picked=policies.makes(one.subject)) for one in found[offset:][:limit]],
+        late_newcomers=_late_newcomers(tx),
+        progress=_progress(tx),
+        can_watch_all=any(not one.hindrance and not policies.makes(one.subject) for one in found),
+        has_policies=bool(policies.entries),
+        policies_error=tx.db.scalar(select(tables.policies.c.error)),
+    )
+
+
+@reads
+def sources_of_dag(tx: Transaction, dag_id: str) -> list[SourceStatus]:
+    """Those that follow the DAG, a task or an outlet of it, or that it last delivered. The overdue ones come first."""
+    if not readable_dags(tx, [dag_id]):
+        raise NotFound(f"There is no DAG {quoted(dag_id)} that you may read.")
+    source, now = tables.source.c, tx.now()
+    outlets = tx.db.scalars(inventory.outlets_of(dag_id)).all()
+    is_its = (source.followed_dag == dag_id) | (source.last_dag_id == dag_id) | source.asset.in_(outlets)
+    rows = tx.db.execute(with_rule(standing_rows(None)).where(is_its, shown(tx, source.name)))
+    return sorted((SourceStatus.of(row, now, is_past=False) for row in rows), key=lambda one: (not one.overdue, one.source))
+
+
+def _described(tx: Transaction, candidate: Candidate, *, is_picked: bool) -> Unwatched:
+    now, target = tx.now(), candidate.target
+    records = Records(tx.db, target)
+    past = records.latest(_MOST_LEARNED_FROM, EVER, now)
+    recent = sum(past[-1].at - delivery.at <= _LEARNED_SPAN for delivery in past)
+    past = records.with_runs(past[-max(recent, _FEWEST_LEARNED_FROM) :])
+    due = _learned_from(tuple(delivery.arrival for delivery in past)) if past else None
+    hindrance: Hindrance | None = candidate.hindrance or readiness(tx, target).hindrance
+    return Unwatched(
+        source=candidate.name,
+        kind="dag" if isinstance(target, DagTarget) else "asset",
+        name=target.dag_id if isinstance(target, DagTarget) else target.asset,
+        owner=candidate.owner,
+        last_delivered_at=past[-1].at if past else None,
+        learned=due.explanation if due else "",
+        deadline=due.deadline if due else None,
+        hindrance=hindrance and hindrance.in_words(),
+        is_picked=is_picked,
+    )
+
+
+@lru_cache(maxsize=256)
+def _learned_from(arrivals: Sequence[Arrival]) -> Due | None:
+    state = SourceState.blank(Learned(), arrivals[0].at)
+    for arrival in arrivals:
+        state, _ = state.deliver(arrival)
+    return state.due
+
+
+def _late_newcomers(tx: Transaction) -> list[LateNewcomer]:
+    source, outage = tables.source.c, tables.outage.c
+    was_late = select(outage.id).where(outage.source_id == source.id, outage.ended_at == source.first_seen_at).exists()
+    query = select(source.name.label("source"), source.last_delivered_at, source.deadline).where(
+        source.followed_since.is_not(None), source.last_delivered_at < source.first_seen_at, was_late
+    )
+    rows = tx.db.execute(query.where(shown(tx, source.name)).order_by(source.name).limit(MOST_LATE_SHOWN))
+    return [LateNewcomer.model_validate(dict(row)) for row in rows.mappings()]
+
+
+@reads
+def get_progress(tx: Transaction) -> Progress:
+    return _progress(tx)
+
+
+def _progress(tx: Transaction) -> Progress:
+    source, discovery = tables.source.c, tables.discovery.c
+    counts = select(func.count(source.followed_since), func.count(source.fetch_past_at)).where(source.rule_error.is_(None))
+    following, lacking = tx.db.execute(counts.where(shown(tx, source.name))).one()
+    queued = tx.db.scalars(select(discovery.dag_id).where(discovery.stage == Stage.QUEUED.value)).all()
+    readable = readable_dags(tx, set(filter(None, queued)))
+    return Progress(watched=following - lacking, to_do=lacking + sum(not id_ or id_ in readable for id_ in queued))

@@ -1,0 +1,299 @@
+"""Policies, as stories over days."""
+
+from datetime import timedelta
+
+import pytest
+from airflow.models.dag import DagModel
+from airflow_timeliness.ledger.sources.policies import policies_text
+
+from airflow_timeliness.ledger.db.transactions import reads, writes
+from airflow_timeliness.ledger.discovery import newcomers
+from airflow_timeliness.ledger.discovery.watch import watch_all, watch_one
+from airflow_timeliness.ledger.errors import Conflict
+from airflow_timeliness.ledger.sources.delete import delete_source
+from airflow_timeliness.ledger.sources.enable import set_enabled
+from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.rulebook import retire, set_rule
+from airflow_timeliness.ledger.views.coverage import get_coverage, get_progress
+from airflow_timeliness.ledger.views.overview import get_detail
+from airflow_timeliness.ledger.views.status import list_statuses
+from airflow_timeliness.protocol import TaskTry
+from tests.support.estate import EVERYTHING, Estate
+from tests.support.world import DAILY, at
+
+BY_SIX = EVERYTHING + '  rule: {mode: daily, time: "06:00"}\n'
+
+
+@pytest.fixture
+def estate(world):
+    return Estate(world)
+
+
+@pytest.fixture
+def local(local_world):
+    return Estate(local_world)
+
+
+def daily(estate, dag_id, until="4 05:00", days=10, outlets=(), **options):
+    estate.dag(dag_id, outlets=outlets, **options)
+    estate.ran_daily(dag_id, until, days, outlets=outlets)
+
+
+def watched(world):
+    return [status.source for status in list_statuses(world.ledger) if status.enabled]
+
+
+def told(world):
+    return [(alert.source, alert.kind) for alert in world.alerts()]
+
+
+def hindrances(world):
+    return {one.source: one.hindrance for one in get_coverage(world.ledger).unwatched}
+
+
+def test_one_variable_watches_all_and_only_the_dag_that_stops_alerts(world, estate):
+    daily(estate, "steady", owners="bob, airflow, ann")
+    daily(estate, "stops")
+    daily(estate, "marts", outlets=["mart.sales"], owners="cy")
+    daily(estate, "scratch_1")
+    estate.policies(EVERYTHING + '  exclude: {dags: "scratch_*"}')
+    assert world.sweep().finished
+    statuses = {one.source: (one.owner, len(one.outcomes), one.expected_at) for one in list_statuses(world.ledger)}
+    assert statuses == {
+        "dag:steady": ("ann, bob", 10, at("5 05:00")),
+        "dag:stops": (None, 10, at("5 05:00")),
+        "mart.sales": ("cy", 10, at("5 05:00")),
+    }
+
+    estate.change("stops", is_paused=True)
+    for day in (5, 6):
+        estate.ran("steady", f"{day} 05:00")
+        estate.ran("marts", f"{day} 05:00", outlets=["mart.sales"])
+        world.sweep(f"{day} 05:01")
+        world.sweep(f"{day} 12:00")
+    assert told(world) == [("dag:stops", "missed")]
+    estate.dag("new")
+    world.sweep()
+    assert watched(world) == ["dag:new", "dag:steady", "dag:stops", "mart.sales"]
+
+
+def test_what_patterns_pass_over(world, estate):
+    for dag_id, timetable in [
+        ("monitor", "CronTriggerTimetable"),
+        ("by_hand", "NullTimetable"),
+        ("once", "OnceTimetable"),
+    ]:
+        daily(estate, dag_id, days=4, timetable=timetable)
+    daily(estate, "gone", days=4, is_stale=True)
+    daily(estate, "named", days=4, outlets=["rates"])
+    daily(estate, "by_task", days=4, tasks={"copy": []})
+    daily(estate, "recorded", days=4)
+    daily(estate, "via_alias", days=1)
+    estate.event("file_1", "4 05:00", alias="drops", source_dag_id="via_alias")
+    world.deliver(source="orders", task=TaskTry(dag_id="recorded", run_id="r", task_id="delivered"))
+    world.set_variable("fx", {"asset": "rates"})
+    world.set_variable("files", {"asset": "drops"})
+    world.set_variable("copied", {"dag": "by_task", "task": "copy"})
+    estate.policies(EVERYTHING)
+    world.sweep()
+    assert watched(world) == ["copied", "files", "fx", "orders"]
+    assert hindrances(world) == dict.fromkeys(["dag:by_hand", "dag:once"], "It has no schedule")
+
+    estate.policies(EVERYTHING + "- match: {dags: by_hand}")
+    world.sweep()
+    assert "dag:by_hand" in watched(world)
+
+
+def test_an_asset_or_a_dag_that_assets_trigger_needs_three_dates(world, estate):
+    estate.dag("report", timetable="AssetTriggeredTimetable")
+    estate.policies(EVERYTHING)
+    for moment in ("5 01:00", "5 02:00", "5 03:00", "6 01:00", "7 01:00"):
+        assert watched(world) == []
+        estate.event("rates", moment)
+        estate.event(f"file_{moment}", moment, alias="drops")
+        estate.ran("report", moment, run_type="asset_triggered")
+        world.sweep(moment)
+    assert (watched(world), len(world.history("rates")), hindrances(world)) == (["dag:report", "rates"], 5, {})
+
+
+def test_what_is_paused_or_long_silent_waits_and_what_is_late_is_due_from_now(world, estate):
+    daily(estate, "paused", days=4, outlets=["of_paused"], is_paused=True)
+    daily(estate, "silent", until="2025-12-01T05:00", days=4)
+    daily(estate, "late", until="1 05:00")
+    estate.dag("monthly")
+    for month in (9, 10, 11, 12):
+        estate.ran("monthly", f"2025-{month:02}-01T05:00")
+    estate.policies(EVERYTHING)
+    world.sweep("5 12:00")
+    assert (watched(world), told(world)) == (["dag:late", "dag:monthly"], [])
+    assert [one.source for one in get_coverage(world.ledger).late_newcomers] == ["dag:late", "dag:monthly"]
+    assert world.standing(source="dag:late").expected_at == at("6 05:00")
+
+    estate.change("paused", is_paused=False)
+    world.sweep("5 14:00")
+    assert watched(world) == ["dag:late", "dag:monthly"]
+    estate.ran("paused", "6 05:00", outlets=["of_paused"])
+    estate.ran("silent", "6 05:00")
+    world.sweep("6 05:01")
+    assert watched(world) == ["dag:late", "dag:monthly", "dag:silent", "of_paused"]
+    world.sweep("6 12:00")
+    assert ("dag:late", "missed") in told(world)
+
+
+@pytest.mark.parametrize("fate", ["is_stale", "deleted"])
+def test_a_dag_that_is_removed_still_misses_its_deadline(local_world, local, fate):
+    daily(local, "load", days=3, tags=["finance"])
+    local.policies('- {match: {dag_tags: finance}, rule: {mode: daily, time: "06:00"}}')
+    local_world.sweep()
+    local.delete(DagModel) if fate == "deleted" else local.change("load", is_stale=True)
+    local_world.sweep("5 01:00")
+    local_world.sweep("5 06:01")
+    assert told(local_world) == [("dag:load", "missed")]
+
+
+def test_losing_its_tag_retires_a_source_and_getting_it_back_carries_on(world, estate):
+    daily(estate, "load", days=3, tags=["finance"])
+    estate.policies('- {match: {dag_tags: finance}, rule: {mode: daily, time: "06:00"}}')
+    world.sweep()
+    world.sweep("5 06:01")
+    estate.tag("load")
+    world.sweep("5 07:00")
+    estate.ran("load", "6 07:00")
+    world.sweep("7 12:00")
+    assert (watched(world), world.kinds(), len(world.history("dag:load"))) == ([], ["missed", "resolved"], 3)
+    estate.tag("load", "finance")
+    world.sweep("7 13:00")
+    standing = world.standing(source="dag:load")
+    assert (standing.last_delivered_at, standing.deadline, len(world.kinds())) == (at("6 07:00"), at("8 06:00"), 2)
+
+
+def test_a_deleted_source_comes_back_only_when_asked(world, estate):
+    daily(estate, "load", days=3)
+    daily(estate, "marts", days=3, outlets=["sales"])
+    estate.policies(EVERYTHING)
+    world.sweep()
+    for name in watched(world):
+        delete_source(world.ledger, name, by="ada")
+    estate.ran("load", "5 05:00")
+    estate.ran("marts", "5 05:00", outlets=["sales"])
+    estate.policies(EVERYTHING + "  rule: {owner: ada}")
+    world.sweep("5 06:00")
+    assert (watched(world), hindrances(world)) == ([], dict.fromkeys(["dag:load", "sales"], "Its source was deleted"))
+
+    watch_one(world.ledger, "sales", by="ada")
+    world.sweep()
+    assert (watched(world), world.standing(source="sales").owner, len(world.history("sales"))) == (["sales"], "ada", 4)
+    with pytest.raises(Conflict):
+        watch_one(world.ledger, "sales", by="ada")
+
+
+def test_keys_come_from_airflow_the_policies_and_the_variable(world, estate):
+    daily(estate, "load", days=3, tags=["finance"], owners="ann")
+    estate.policies(BY_SIX + '- {match: {dag_tags: finance, sources: "erp.*"}, rule: {notify: [finance]}}')
+    world.sweep()
+    world.deliver(source="erp.orders")
+    assert get_detail(world.ledger, "erp.orders").definition == {"mode": "learned", "notify": ["finance"]}
+
+    set_rule(world.ledger, "dag:load", 'time: "07:00"', by="ada")
+    set_enabled(world.ledger, "dag:load", enabled=False, by="ada")
+    set_enabled(world.ledger, "dag:load", enabled=True, by="ada")
+    estate.change("load", owners="bob")
+    world.sweep()
+    detail = get_detail(world.ledger, "dag:load")
+    assert (detail.deadline, detail.owner) == (at("5 07:00"), "bob")
+
+
+def test_a_variable_that_is_there_before_the_policy_picks_its_asset(local_world, local):
+    daily(local, "marts", days=3, outlets=["sales"])
+    local_world.watch(DAILY, source="sales")
+    local.policies(EVERYTHING)
+    local.ran("marts", "5 05:00", outlets=["sales"])
+    local_world.sweep("5 06:01")
+    assert (watched(local_world), told(local_world), len(local_world.history("sales"))) == (["sales"], [], 4)
+
+
+def test_a_broken_text_alerts_once_and_leaves_the_last_valid_one_in_force(world, estate):
+    daily(estate, "load", days=3)
+    estate.policies(BY_SIX)
+    world.sweep()
+    estate.policies("- match: {dags: *}")
+    daily(estate, "later", days=3)
+    world.sweep("5 01:00")
+    world.sweep("5 02:00")
+    [alert] = world.alerts()
+    assert (alert.kind, alert.source, "in quotes" in alert.detail) == ("invalid_rule", "timeliness_policies", True)
+    assert [one.deadline for one in list_statuses(world.ledger)] == [at("5 06:00")] * 2
+    estate.policies(BY_SIX)
+    world.sweep("5 03:00")
+    assert (world.alerts()[0].closed_at, get_coverage(world.ledger).policies_error) == (at("5 03:00"), None)
+
+
+def test_a_variable_that_a_deployment_deletes_and_sets_again_hides_no_miss(local_world, local):
+    daily(local, "load", days=3)
+    local.policies(BY_SIX)
+    local_world.sweep()
+    local.policies(None)
+    local_world.sweep("5 05:59")
+    local.policies(BY_SIX)
+    local_world.sweep("5 06:02")
+    assert local_world.kinds() == ["missed"]
+    local.policies(None)
+    local_world.sweep("5 07:00")
+    local_world.sweep("5 07:11")
+    assert (watched(local_world), local_world.kinds()) == ([], ["missed", "resolved"])
+
+
+def test_the_first_discovery_goes_in_steps_shows_them_and_lets_alerts_go_first(local_world, local, monkeypatch):
+    monkeypatch.setattr(newcomers, "MOST_PER_SWEEP", 1)
+    for number in range(3):
+        daily(local, f"load_{number}", until="5 05:00", days=3)
+    local_world.watch(DAILY)
+    local.policies(EVERYTHING)
+    seen = []
+    while not seen or not seen[-1][0]:
+        report, progress = local_world.sweep("5 06:01"), get_progress(local_world.ledger)
+        seen.append((report.finished, report.claimed, progress.watched, progress.to_do))
+    assert seen == [(False, 1, 0, 3), (False, 0, 1, 2), (False, 0, 2, 1), (True, 0, 3, 0)]
+
+
+def test_names_that_no_source_could_have(local_world, local):
+    names = ["s3://lake/" + "x" * 300 + ending for ending in "ab"] + ["dag:load"]
+    daily(local, "load", days=3, outlets=names)
+    daily(local, "d" * 250, days=3)
+    local.policies(EVERYTHING)
+    local_world.sweep()
+    assert [len(local_world.history(name)) for name in watched(local_world)] == [3] * 4
+
+
+def test_a_pruned_rule_falls_back_to_its_policy_or_retires_until_it_is_recorded_again(local_world, local):
+    @writes
+    def prune(tx, name):
+        with locked(tx, name) as source:
+            retire(source, by="ada")
+
+    daily(local, "load", days=3)
+    local.policies(EVERYTHING)
+    local_world.set_variable("dag:load", DAILY)
+    local_world.watch(DAILY)
+    for name in watched(local_world):
+        prune(local_world.ledger, name)
+    local_world.sweep("5 06:01")
+    assert (watched(local_world), local_world.standing(source="dag:load").mode) == (["dag:load"], "learned")
+    assert (local_world.deliver().status, told(local_world)) == ("In Time", [])
+
+
+def test_watching_all_adds_an_entry_and_keeps_the_comments(local_world, local):
+    for dag_id in ("load", "report", "export"):
+        daily(local, dag_id, days=3)
+    local.policies("# Ask Ada.\n- match: {dags: export}\n")
+    watch_all(local_world.ledger, by="ada", search="LOAD")
+    local_world.sweep()
+    assert watched(local_world) == ["dag:export", "dag:load"]
+    for _ in range(2):
+        watch_all(local_world.ledger, by="ada")
+    assert reads(policies_text)(local_world.ledger).splitlines() == [
+        "# Ask Ada.",
+        "- match: {dags: export}",
+        '- match: {"dags": ["load"]}',
+        '- match: {"dags": "*", "assets": "*"}',
+    ]
