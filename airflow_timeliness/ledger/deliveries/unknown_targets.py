@@ -24,7 +24,8 @@ def targets_to_check(tx: Transaction, due: Collection[str]) -> list[str]:
     """The sources whose target has appeared, and those whose target it is time to report."""
     its_problem = (_problem.source_id == _source.id, _problem.kind == Problem.UNKNOWN_NAME.value)
     query = select(_source.name, _source.asset, _source.followed_dag, _source.followed_task).add_columns(
-        _source.target_unknown_since.label("since"), select(_problem.id).where(*its_problem).exists().label("is_reported")
+        _source.target_unknown_since.label("since"),
+        select(_problem.id).where(*its_problem).exists().label("is_reported"),
     )
     query = query.join(tables.rule, tables.rule.c.id == _source.rule_id).where(tables.rule.c.enabled)
     sources = tx.db.execute(query.where(_source.target_unknown_since.is_not(None))).mappings().all()

@@ -69,7 +69,10 @@ def _survey(tx: Transaction, monitor: str) -> list[str]:
     ]
     # Until those are up to date, every sweep has to find them again.
     _, is_taking_in = tx.db.execute(_SOURCES).one()
-    marks = {"surveyed_airflow": None if changed else mark, "surveyed_sources": None if is_taking_in else str(newest_rule)}
+    marks = {
+        "surveyed_airflow": None if changed else mark,
+        "surveyed_sources": None if is_taking_in else str(newest_rule),
+    }
     tx.db.execute(tables.policies.update().values(marks))
     return changed
 

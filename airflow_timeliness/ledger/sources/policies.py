@@ -81,7 +81,7 @@ def _follow(tx: Transaction) -> None:
         return
     now = tx.now()
     if variable is None and row.origin == Origin.BACKEND:
-        problem = "The secrets backend no longer gives it: it was removed, or the backend fails. For no policies, set []."
+        problem = "The secrets backend no longer gives it: it was removed, or the backend fails. For none, set []."
         _refuse(tx, row, None, problem)
     elif variable or (row.missing_since and now - row.missing_since >= _HELD_FOR):
         _take(tx, row, variable, by="timeliness")

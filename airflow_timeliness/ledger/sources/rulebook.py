@@ -15,13 +15,13 @@ from airflow_timeliness.ledger.airflow.variables import Origin, RuleVariable
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
 from airflow_timeliness.ledger.deliveries.following import follow_target, record_unread
-from airflow_timeliness.ledger.sources.lending import Stage, forget, lent_digest, lent_to, remember
-from airflow_timeliness.ledger.sources.visibility import is_shown
-from airflow_timeliness.rules.layers import AIRFLOW, OWN, RETIRED, Layer, Merged, merge
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
+from airflow_timeliness.ledger.sources.lending import Stage, forget, lent_digest, lent_to, remember
 from airflow_timeliness.ledger.sources.lock import locked, unknown_source
 from airflow_timeliness.ledger.sources.problems import Problem, clear_problem, report_problem
 from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.ledger.sources.visibility import is_shown
+from airflow_timeliness.rules.layers import AIRFLOW, OWN, RETIRED, Layer, Merged, merge
 from airflow_timeliness.rules.models import Rule
 from airflow_timeliness.rules.parsing import keys_of
 from airflow_timeliness.schedule.state import SourceState

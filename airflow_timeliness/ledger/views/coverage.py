@@ -11,16 +11,16 @@ from pydantic import BaseModel, Field
 from sqlalchemy import func, select
 
 from airflow_timeliness.common.text import quoted
-from airflow_timeliness.ledger.errors import NotFound
-from airflow_timeliness.ledger.views.status import SourceStatus, standing_rows, with_rule
 from airflow_timeliness.ledger.airflow import inventory
 from airflow_timeliness.ledger.airflow.targets import EVER, Records
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 from airflow_timeliness.ledger.discovery.estate import Candidate, Estate, Hindrance
 from airflow_timeliness.ledger.discovery.readiness import readiness
+from airflow_timeliness.ledger.errors import NotFound
 from airflow_timeliness.ledger.sources.lending import Stage, policies_in_force
 from airflow_timeliness.ledger.sources.visibility import readable_dags, shown
+from airflow_timeliness.ledger.views.status import SourceStatus, standing_rows, with_rule
 from airflow_timeliness.rules.models import Learned
 from airflow_timeliness.rules.targets import DagTarget
 from airflow_timeliness.schedule.state import SourceState
@@ -103,7 +103,9 @@ def sources_of_dag(tx: Transaction, dag_id: str) -> list[SourceStatus]:
     outlets = tx.db.scalars(inventory.outlets_of(dag_id)).all()
     is_its = (source.followed_dag == dag_id) | (source.last_dag_id == dag_id) | source.asset.in_(outlets)
     rows = tx.db.execute(with_rule(standing_rows(None)).where(is_its, shown(tx, source.name)))
-    return sorted((SourceStatus.of(row, now, is_past=False) for row in rows), key=lambda one: (not one.overdue, one.source))
+    return sorted(
+        (SourceStatus.of(row, now, is_past=False) for row in rows), key=lambda one: (not one.overdue, one.source)
+    )
 
 
 def _described(tx: Transaction, candidate: Candidate, *, is_picked: bool) -> Unwatched:
@@ -152,7 +154,9 @@ def get_progress(tx: Transaction) -> Progress:
 
 def _progress(tx: Transaction) -> Progress:
     source, discovery = tables.source.c, tables.discovery.c
-    counts = select(func.count(source.followed_since), func.count(source.fetch_past_at)).where(source.rule_error.is_(None))
+    counts = select(func.count(source.followed_since), func.count(source.fetch_past_at)).where(
+        source.rule_error.is_(None)
+    )
     following, lacking = tx.db.execute(counts.where(shown(tx, source.name))).one()
     queued = tx.db.scalars(select(discovery.dag_id).where(discovery.stage == Stage.QUEUED.value)).all()
     readable = readable_dags(tx, set(filter(None, queued)))
