@@ -408,10 +408,16 @@ class Learned(Rule):
         str, Choice(SENSITIVITIES), _about("Sensitivity", "Higher alerts sooner, and more often.")
     ] = "moderate"
     memory: Annotated[str, Choice(MEMORIES), _about("Memory", "How long past lateness widens the margin.")] = "moderate"
+    granularity: Annotated[
+        str,
+        Choice(("auto", "day")),
+        _about("Granularity", "Auto expects each delivery where there are several a day. Day expects only the last."),
+    ] = "auto"
 
     def in_words(self) -> str:
         sensitivity = "" if self.sensitivity == "moderate" else f", {self.sensitivity.replace('_', ' ')} sensitivity"
-        return f"Learned from its history{sensitivity}{self._holiday_words()}"
+        by_day = ", by the day" if self.granularity == "day" else ""
+        return f"Learned from its history{by_day}{sensitivity}{self._holiday_words()}"
 
 
 MODES: dict[str, type[Rule]] = {

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
-import pendulum
-
-from airflow_timeliness.common.durations import Span
 from airflow_timeliness.rules.calendars import window_opens
-from airflow_timeliness.rules.days_off import DaysOff
 from airflow_timeliness.rules.models import Learned
 from airflow_timeliness.schedule.learned import Experience, Learner
 from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Step
@@ -18,49 +15,50 @@ from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Step
 
 @dataclass(frozen=True)
 class LearnedSchedule(Schedule[Experience | None]):
+    rule: Learned
     learner: Learner
-    zone: pendulum.Timezone
-    holidays: DaysOff
-    # Over a year of a source that delivers a dozen times a day, and a bound on the work for a busier one.
-    lookback = 5000
+    # Three weeks of a source that delivers every minute, which is as much as the model keeps of one.
+    lookback = 32_000
+    learns = True
 
     @classmethod
     def of(cls, rule: Learned) -> Self:
-        return cls(
-            Learner(rule.zone, rule.holidays.is_holiday, rule.sensitivity, rule.memory), rule.zone, rule.holidays
-        )
+        return cls(rule, Learner(rule))
 
     def deliver(
         self, pending: Due | None, memory: Experience | None, arrival: Arrival, *, after_break: bool
     ) -> Step[Experience | None]:
         experience = self.learner.observe(memory or Experience(), arrival, after_break=after_break)
         due = self.learner.expect(experience)
-        advice = ""
-        if interval := self.learner.suggested_interval(experience):
-            advice = (
-                "This source delivers several times a day, and a learned deadline only notices a day without any. "
-                f'To be told sooner, use {{"mode": "time_between", "interval": "{Span(exact=interval)}"}}.'
-            )
-        return Step(due, experience, f"Next expected: {due.explanation}.", advice)
+        return Step(due, experience, f"Next expected: {due.explanation}.")
 
     def start(self, moment: datetime, memory: Experience | None) -> Due | None:
         return None if memory is None else self.learner.expect_after(memory, moment)
 
     def advance(self, pending: Due, moment: datetime, memory: Experience | None) -> Due:
         assert memory is not None, "a learned deadline comes from experience"
-        return self.learner.expect_after(memory, moment)
+        return self.learner.expect_after(memory, moment, pending)
 
     def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
-        opens = window_opens(last_delivered_at, pending.expected_at, self.zone)
+        opens = window_opens(last_delivered_at, pending.expected_at, self.rule.zone)
         return last_delivered_at < opens <= moment
 
+    def recall(self, arrivals: Sequence[tuple[Arrival, bool]]) -> Experience | None:
+        return self.learner.recall(arrivals) if arrivals else None
+
+    def completed(self, memory: Experience | None, replay: Callable[[], Experience | None]) -> Experience | None:
+        if memory is None or not memory.lacks_gaps:
+            return memory
+        # The dates stay, as they can reach further back than the deliveries that are kept.
+        fresh = replay() or memory
+        return memory.but(gaps=fresh.gaps, dag=fresh.dag, is_intraday=fresh.is_intraday, lacks_gaps=False)
+
     def due_from(self, memory: Experience | None, earlier: Schedule[Any]) -> Due | None:
-        # Sensitivity and memory change how experience is read, not what is in it.
-        alike = isinstance(earlier, LearnedSchedule) and (earlier.zone, earlier.holidays) == (self.zone, self.holidays)
+        alike = isinstance(earlier, LearnedSchedule) and earlier.learner.local == self.learner.local
         return self.learner.expect(memory) if alike and memory is not None else None
 
     def load(self, stored: Any) -> Experience | None:
-        return None if stored is None else Experience.from_json(stored)
+        return None if stored is None else Experience.model_validate(stored)
 
     def dump(self, memory: Experience | None) -> Any:
-        return None if memory is None else memory.to_json()
+        return None if memory is None else memory.model_dump(mode="json")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -48,6 +48,8 @@ class Arrival:
 
     at: datetime
     run: Run | None = None
+    is_skipped: bool = False
+    """It lies in a skip. The state machine sets this."""
 
     def is_from(self, run_types: Collection[str]) -> bool:
         return self.run is not None and self.run.run_type in run_types
@@ -105,6 +107,8 @@ class Schedule(ABC, Generic[Memory]):
 
     lookback: int
     """How many of the latest deliveries it takes to work the pending deadline out afresh."""
+    learns = False
+    """Whether a delivery still bears on deadlines long after it, so that a skip over it changes them."""
 
     @abstractmethod
     def deliver(self, pending: Due | None, memory: Memory, arrival: Arrival, *, after_break: bool) -> Step[Memory]:
@@ -139,6 +143,17 @@ class Schedule(ABC, Generic[Memory]):
         """
         moved, ahead = following.expected_at - pending.expected_at, following.expected_at - delivered_at
         return min(moved / max(ahead, timedelta.resolution), 1) if moved > timedelta(0) else 0
+
+    def recall(self, arrivals: Sequence[tuple[Arrival, bool]]) -> Memory | None:
+        """The memory after these deliveries, each with its ``after_break``, if that is all that they leave behind.
+
+        Where it is, a replay need not work out the deadline after each.
+        """
+        return None
+
+    def completed(self, memory: Memory, replay: Callable[[], Memory]) -> Memory:
+        """A memory that an earlier version wrote, with what it lacks taken from a replay of the history."""
+        return memory
 
     def due_from(self, memory: Memory, earlier: Schedule[Any]) -> Due | None:
         """What is due, if the memory that an earlier schedule kept holds for this one. If not, history is replayed."""

@@ -11,8 +11,6 @@ from airflow_timeliness import protocol
 from airflow_timeliness.common.addresses import URL_PREFIX
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.rules.parsing import parse_rule
-from airflow_timeliness.schedule.learned import Experience
-from airflow_timeliness.schedule.learned.experience import REMEMBERED_DAYS
 from airflow_timeliness.schedule.modes import schedule_of
 from airflow_timeliness.schedule.terms import Arrival
 from benchmarks.scale.fleet import FULL, SHORT_HISTORY
@@ -84,10 +82,9 @@ def frequent(_):
     noon = datetime.now(UTC).replace(hour=12, minute=0)
 
     def predictor(gap, days):
-        learner, experience = schedule_of(rule).learner, Experience()
-        for gaps_ago in range(timedelta(days=days) // gap, 0, -1):
-            experience = learner.observe(experience, Arrival(noon - gap * (gaps_ago + dice.uniform(-0.01, 0.01))))
-        stored = json.loads(json.dumps(experience.to_json()))
+        schedule = schedule_of(rule)
+        times = (noon - gap * (ago + dice.uniform(-0.01, 0.01)) for ago in range(timedelta(days=days) // gap, 0, -1))
+        stored = json.dumps(schedule.dump(schedule.recall([(Arrival(at), False) for at in times])))
         return timed(lambda: _predict(rule, stored, noon))
 
     # What lies further back than the model remembers would change nothing but the time that it takes to get here.

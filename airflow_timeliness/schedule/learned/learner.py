@@ -1,43 +1,48 @@
-"""Learns from each delivery and says when the next is due."""
+"""Learns from each delivery, and has the forecast that suits the source say when the next is due."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
-from typing import NamedTuple
-from zoneinfo import ZoneInfo
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
-from airflow_timeliness.schedule.learned.experience import REMEMBERED_DAYS, Experience
-from airflow_timeliness.schedule.learned.forecast import Forecast, holidays_among
-from airflow_timeliness.schedule.learned.history import day_start
-from airflow_timeliness.schedule.learned.interval import delivers_several_a_date, fitting_interval
-from airflow_timeliness.schedule.learned.margin import MEMORIES, SENSITIVITIES
-from airflow_timeliness.schedule.learned.units import DAY, HOUR, OBSERVATIONS_NEEDED, moment_of, wall_time
+from airflow_timeliness.rules.models import Learned
+from airflow_timeliness.schedule.learned.daily.forecast import DailyForecast
+from airflow_timeliness.schedule.learned.daily.history import day_start
+from airflow_timeliness.schedule.learned.daily.log import REMEMBERED_DAYS, DateLog
+from airflow_timeliness.schedule.learned.experience import Experience
+from airflow_timeliness.schedule.learned.intraday.forecast import IntradayForecast
+from airflow_timeliness.schedule.learned.intraday.habit import had_several, is_intraday
+from airflow_timeliness.schedule.learned.intraday.log import GAPS_REMEMBERED_DAYS, GapLog
+from airflow_timeliness.schedule.learned.local_time import LocalTime
+from airflow_timeliness.schedule.learned.margin import FADINGS, Caution
+from airflow_timeliness.schedule.learned.units import DAY_SECONDS, OBSERVATIONS_NEEDED, WEEK_SECONDS
 from airflow_timeliness.schedule.terms import Arrival, Due
 
-_SHORT_HISTORY = 28
-"""With fewer dates than this, a source that delivers most days may not have shown each weekday often enough."""
 
+class _Forecasts:
+    """Those of one experience, each made when it is first asked for."""
 
-class _Slot(NamedTuple):
-    at: datetime
-    after: int
-    """The date that the gap belongs to."""
-    gap: int
-    from_dag: bool = False
+    def __init__(self, experience: Experience, local: LocalTime) -> None:
+        self.experience = experience
+        self._local = local
+
+    @cached_property
+    def daily(self) -> DailyForecast:
+        return DailyForecast(self.experience, self._local)
+
+    @cached_property
+    def intraday(self) -> IntradayForecast:
+        return IntradayForecast(self.experience, self._local)
 
 
 class Learner:
-    def __init__(self, zone: ZoneInfo, is_holiday: Callable[[date], bool], sensitivity: str, memory: str) -> None:
-        for key, value, allowed in (("sensitivity", sensitivity, SENSITIVITIES), ("memory", memory, MEMORIES)):
-            if value not in allowed:
-                raise ValueError(f"{key} must be one of {', '.join(allowed)}, not {value!r}")
-        self._zone = zone
-        self._is_holiday = is_holiday
-        self._sensitivity = sensitivity
-        self._memory = memory
-        self._latest: tuple[Experience, Forecast] | None = None
+    def __init__(self, rule: Learned) -> None:
+        self.local = LocalTime(rule.zone, rule.holidays)
+        self._caution = Caution(rule.sensitivity, FADINGS[rule.memory])
+        self._by_day = rule.granularity == "day"
+        self._latest: _Forecasts | None = None
 
     def observe(self, experience: Experience, arrival: Arrival, *, after_break: bool = False) -> Experience:
         """Take in a delivery.
@@ -45,138 +50,101 @@ class Learner:
         ``after_break`` says that a skip or a disabled period lay since the one before, so that the span between them
         is neither a gap nor an error.
         """
+        return self._observe(experience, arrival, after_break, with_error=True)
+
+    def recall(self, arrivals: Sequence[tuple[Arrival, bool]]) -> Experience:
+        """Take in a whole history: each delivery with its ``after_break``."""
+        experience = Experience()
+        forgotten_before = arrivals[-1][0].at - timedelta(days=GAPS_REMEMBERED_DAYS + 7)
+        for arrival, after_break in arrivals:
+            experience = self._observe(experience, arrival, after_break, with_error=arrival.at > forgotten_before)
+        return experience
+
+    def _observe(self, experience: Experience, arrival: Arrival, after_break: bool, *, with_error: bool) -> Experience:
         at = max(arrival.at, experience.last_at or arrival.at).astimezone(UTC)
-        wall = wall_time(at, self._zone)
-        broken = after_break or experience.break_pending
+        wall = self.local.wall(at)
+        broken = after_break or arrival.is_skipped or experience.break_pending
         run_type = arrival.run.run_type if arrival.run else None
         to_ignore = experience.manual_dates_to_ignore
         if run_type not in (None, "manual", "backfill"):
             to_ignore = OBSERVATIONS_NEEDED + 1
         elif run_type == "manual" and experience.last_at:
-            to_ignore -= to_ignore > 0 and wall // DAY > wall_time(experience.last_at, self._zone) // DAY
-        # Repairs say nothing of when a source is due. Manual runs do only where they are all that it has.
+            to_ignore -= to_ignore > 0 and wall // DAY_SECONDS > self.local.wall(experience.last_at) // DAY_SECONDS
+        dag = experience.dag.after(arrival)
+        observed = experience.but(last_at=at, manual_dates_to_ignore=to_ignore, dag=dag, break_pending=broken)
+        # A repair comes when someone gets round to it, so its time says nothing of when the source is due.
+        # Manual runs count as repairs unless they are all that the source has.
         repair = run_type == "backfill" or (run_type == "manual" and to_ignore > 0) or experience.dag.is_rerun(arrival)
-        teaches = not (repair and experience.lasts)
-        return replace(
-            self._learn(experience, at, broken) if teaches else experience,
-            last_at=at,
-            break_pending=broken and not teaches,
-            manual_dates_to_ignore=to_ignore,
-            dag=experience.dag.after(arrival),
-        )
+        if repair and experience.dates.lasts:
+            return observed
+        gaps = experience.gaps if broken else self._with_gap(experience, at, with_error=with_error)
+        gaps = gaps.with_delivery(at, wall)
+        if arrival.is_skipped and experience.dates.lasts:
+            return observed.but(gaps=gaps)  # It meets its slot, and teaches nothing.
+        dates = self._with_date(experience, at, broken, in_burst=gaps.block_start == experience.gaps.block_start)
+        intraday = not experience.lacks_gaps and is_intraday(dates, dag, was=experience.is_intraday)
+        return observed.but(dates=dates, gaps=gaps, is_intraday=intraday, break_pending=False)
 
     def expect(self, experience: Experience) -> Due:
         """When the delivery after the last observed one is due."""
-        return self._due(experience, self._pending(experience))
+        return self._forecast(experience).pending(self._caution)
 
-    def expect_after(self, experience: Experience, moment: datetime) -> Due:
-        """The first predicted slot whose expectation is after ``moment``."""
-        slot = self._pending(experience)
-        if slot.at > moment:
-            return self._due(experience, slot)
-        if len(experience.lasts) <= OBSERVATIONS_NEEDED and (run := experience.dag.delivery_after(moment)):
-            return self._due(experience, _Slot(run, slot.after, round(experience.dag.period / DAY), from_dag=True))
-        forecast = self._forecast(experience)
-        day = forecast.history.date_of(wall_time(moment, self._zone)) - 1
-        # In its first week, a DAG may turn out not to run on the weekdays that have not come round yet.
-        dates = forecast.history.dates
-        unproven = set(range(7)) - set(dates % 7) if experience.dag.period and dates[-1] - dates[0] < 7 else set()
-        given_until = day + 7
-        while True:
-            day = forecast.slot_after(day)
-            if day % 7 in unproven and day <= given_until:
-                continue
-            if (at := moment_of(forecast.expected_on(day), self._zone)) > moment:
-                before = forecast.slot_before(day)
-                return self._due(experience, _Slot(at, before, day - before))
+    def expect_after(self, experience: Experience, moment: datetime, pending: Due | None = None) -> Due:
+        """The first predicted slot whose expectation is after ``moment``, and whose deadline is after ``pending``'s."""
+        previous = pending.expected_at if pending and pending.expected_at <= moment else None
+        due = self._forecast(experience).after(moment, self._caution, previous)
+        if pending and previous and due.deadline <= pending.deadline:
+            # The wide margin of an unreliable slot can reach past the deadline of the reliable one after it.
+            deadline = pending.deadline + max((due.expected_at - previous) // 10, timedelta(seconds=1))
+            return replace(due, margin=deadline - due.expected_at)
+        return due
 
-    def suggested_interval(self, experience: Experience) -> timedelta | None:
-        """Where several deliveries a date are the habit, a round ``time_between`` interval that fits."""
-        return fitting_interval(experience) if delivers_several_a_date(experience) else None
+    def rhythm(self, experience: Experience) -> IntradayForecast | None:
+        """The forecast within the day, if that is the one in force."""
+        return self._forecasts(experience).intraday if experience.is_intraday and not self._by_day else None
 
-    def _learn(self, experience: Experience, at: datetime, broken: bool) -> Experience:
-        wall = wall_time(at, self._zone)
-        error = predicted_gap = 0
-        known_until = wall // DAY - 32
-        if experience.last_at:
-            start = day_start(experience)
-            if (wall - start) // DAY <= (experience.lasts[-1] - start) // DAY:
-                return experience.with_same_date(wall, 0 if broken else int((at - experience.last_at).total_seconds()))
-            known_until = max(experience.lasts[-1] // DAY - 1, wall // DAY - REMEMBERED_DAYS)
-            if not broken:
-                slot = self._next_date(experience)
-                error, predicted_gap = int((at - slot.at).total_seconds()), slot.gap
-                if len(experience.lasts) == 1 and error > DAY / 2:
-                    error = 0  # "A day later" was a guess at the gap, and the source was not late.
-        holidays = holidays_among(range(known_until + 1, wall // DAY + 2), self._is_holiday)
-        return experience.with_new_date(wall, error, predicted_gap, holidays)
+    def _forecast(self, experience: Experience) -> DailyForecast | IntradayForecast:
+        if experience.last_at is None:
+            raise ValueError("Nothing can be expected of a source before its first delivery")
+        return self.rhythm(experience) or self._forecasts(experience).daily
 
-    def _forecast(self, experience: Experience) -> Forecast:
-        """A replay asks about each experience twice, and a preview five times."""
+    def _forecasts(self, experience: Experience) -> _Forecasts:
+        """A replay asks about each experience twice, and a list of deadlines once for each."""
         latest = self._latest
-        if latest is None or latest[0] is not experience:
-            latest = self._latest = experience, Forecast(experience, self._is_holiday)
-        return latest[1]
+        if latest is None or latest.experience is not experience:
+            latest = self._latest = _Forecasts(experience, self.local)
+        return latest
 
-    def _pending(self, experience: Experience) -> _Slot:
-        wall = wall_time(_last_at(experience), self._zone)
-        forecast = self._forecast(experience)
-        today = forecast.history.date_of(wall)
-        if today <= forecast.history.dates[-1] and (forecast.more_to_come(wall) or self._was_straggler(experience)):
-            today = int(forecast.history.dates[-1])
-            return _Slot(moment_of(forecast.expected_on(today), self._zone), today, gap=0)
-        return self._next_date(experience)
+    def _with_gap(self, experience: Experience, at: datetime, *, with_error: bool) -> GapLog:
+        gaps, local = experience.gaps, self.local
+        if gaps.last_at is None:
+            return gaps
+        start, length = local.wall(gaps.last_at), local.gap(gaps.last_at, at)
+        # A silence of over a week passes over every weekday, so it is an outage and not a rest.
+        if length > WEEK_SECONDS or not gaps.would_keep(length):
+            return gaps
+        if local.holidays_among(range(start // DAY_SECONDS, (start + length) // DAY_SECONDS + 1)):
+            return gaps
+        expected = 0
+        # Errors are gathered as soon as the source might become an intraday one, so that it then has a margin.
+        if with_error and gaps.packed and (experience.is_intraday or any(had_several(experience.dates))):
+            expected = local.gap(gaps.last_at, self._forecasts(experience).intraday.expected_at())
+        return gaps.with_gap(start, length, min(expected, WEEK_SECONDS))
 
-    def _was_straggler(self, experience: Experience) -> bool:
-        """Whether the last delivery was that of an earlier day's run, so that today's run is still to come."""
-        forecast, by_dag = self._forecast(experience), experience.dag.next_delivery()
-        wall = wall_time(_last_at(experience), self._zone)
-        if by_dag is None or experience.dag.period < DAY - HOUR or not forecast.slot_is_ahead(wall):
-            return False
-        return forecast.history.date_of(wall_time(by_dag, self._zone)) == forecast.history.date_of(wall)
-
-    def _next_date(self, experience: Experience) -> _Slot:
-        last_at = _last_at(experience)
-        forecast = self._forecast(experience)
-        wall = wall_time(last_at, self._zone)
-        today = max(forecast.history.date_of(wall), int(forecast.history.dates[-1]))
-        if today == forecast.history.dates[-1]:
-            day = forecast.date_after_delivery(today)
-        elif forecast.slot_is_ahead(wall):
-            # A delivery that taught nothing is not the coming slot's either, however close to it.
-            day, today = today, forecast.slot_before(today)
-        else:
-            day = forecast.slot_after(today)
-        at = moment_of(forecast.expected_on(day), self._zone)
-        if len(experience.lasts) == 1:
-            at = at.replace(microsecond=last_at.microsecond)
-        by_dag = experience.dag.next_delivery()
-        if by_dag and by_dag > at and len(experience.lasts) < _SHORT_HISTORY:
-            gap = forecast.history.date_of(wall_time(by_dag, self._zone)) - today
-            return _Slot(by_dag, today, max(gap, 1), from_dag=True)
-        return _Slot(at, today, day - today)
-
-    def _due(self, experience: Experience, slot: _Slot) -> Due:
-        forecast = self._forecast(experience)
-        if len(experience.lasts) == 1 and not slot.from_dag:
-            margin = HOUR
-        else:
-            margin = forecast.margin(slot.after, slot.gap, self._sensitivity, self._memory)
-        return Due(slot.at, timedelta(seconds=margin), self._explain(experience, slot))
-
-    def _explain(self, experience: Experience, slot: _Slot) -> str:
-        dates = len(experience.lasts)
-        clock = f"{slot.at.astimezone(self._zone):%H:%M} {self._zone.key}"
-        deliveries = "1 delivery" if dates == 1 else f"{dates} deliveries"
-        if slot.from_dag:
-            return f"with the DAG's next scheduled run, around {clock}, as there is little history ({deliveries})"
-        pattern = self._forecast(experience).pattern.describe()
-        if delivers_several_a_date(experience):
-            return f"{pattern}, the last of several around {clock}, from {dates} days of deliveries"
-        return f"{pattern} around {clock}, from {deliveries}"
-
-
-def _last_at(experience: Experience) -> datetime:
-    if experience.last_at is None:
-        raise ValueError("Nothing can be expected of a source before its first delivery")
-    return experience.last_at
+    def _with_date(self, experience: Experience, at: datetime, broken: bool, *, in_burst: bool) -> DateLog:
+        dates, wall = experience.dates, self.local.wall(at)
+        today = wall // DAY_SECONDS
+        error = predicted_gap = 0
+        known_until = today - 32
+        if dates.lasts:
+            start = day_start(dates)
+            if (wall - start) // DAY_SECONDS <= (dates.lasts[-1] - start) // DAY_SECONDS:
+                return dates.with_same_date(wall, in_burst=in_burst)
+            known_until = max(dates.lasts[-1] // DAY_SECONDS - 1, today - REMEMBERED_DAYS)
+            if not broken:
+                slot = self._forecasts(experience).daily.next_date
+                error, predicted_gap = int((at - slot.at).total_seconds()), slot.gap
+                if len(dates.lasts) == 1 and error > DAY_SECONDS / 2:
+                    error = 0  # "A day later" was a guess at the gap, and the source was not late.
+        holidays = self.local.holidays_among(range(known_until + 1, today + 2))
+        return dates.with_new_date(wall, error, predicted_gap, holidays)

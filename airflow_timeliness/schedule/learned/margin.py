@@ -2,77 +2,92 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from airflow_timeliness.schedule.learned.experience import REMEMBERED_DAYS
-from airflow_timeliness.schedule.learned.units import DAY, Floats, Ints
+from airflow_timeliness.schedule.learned.units import Floats, Ints
 
+ALERT_PRICES = {"very_low": 50, "low": 20, "moderate": 10, "high": 6.7, "very_high": 5}
+"""By sensitivity: how many days of waiting, or usual gaps of a slower source, it is worth to be spared one alert."""
+FADINGS = {"short": 2, "moderate": 1, "long": 0}
+"""By the rule's ``memory``: the power with which an error's weight falls with its age."""
 
-class Sensitivity(NamedTuple):
-    alert_price: float
-    """How many usual gaps of waiting it is worth to be spared one alert."""
-    alert_share: float
-    """The share of a noisy source's deliveries that should come out Delayed."""
+_LEVELS = list(ALERT_PRICES)
+_LEAST_STEP = 1.25
+"""Between the margins of neighbouring sensitivities, which their prices alone would often leave the same."""
 
-
-SENSITIVITIES = {
-    "very_low": Sensitivity(50, 0.01),
-    "low": Sensitivity(20, 0.025),
-    "moderate": Sensitivity(10, 0.05),
-    "high": Sensitivity(6.7, 0.075),
-    "very_high": Sensitivity(5, 0.1),
-}
-MEMORIES = {"short": 2, "moderate": 1, "long": 0}
-"""The power with which an error's weight falls with its age."""
-
-_CANDIDATES = np.linspace(0, 1, 48)
-_BLUR = 0.07
-"""An error repeats only to within this share, so a margin that barely covers it is taken to catch half of its like."""
-_ERRORS_FOR_A_QUANTILE = 40
-_FITTED_TO_NEW = 0.8
-"""A quantile of past errors is exceeded a little more often by new ones."""
+_GRID_STEP = 1.03
+_MARGINS = 5 * _GRID_STEP ** np.arange(580)
+"""The candidates, from five seconds to over four years. Errors are counted on the same grid."""
+_REACH = 36
+"""Steps of the grid to either side, over which an error is blurred."""
 
 
 def floor(gap: int) -> int:
-    """A tenth of a gap of so many days, in seconds."""
-    return gap * DAY // 10
+    """A tenth of a gap, in seconds."""
+    return -(-gap // 10)
 
 
-def weights_by_age(ages: Ints, memory: str) -> Floats:
-    """Ages are in days, the oldest first. The errors of a sparse source reach further back, and fade over all of it."""
-    weights: Floats = (1 - ages / max(REMEMBERED_DAYS, ages[0] + 1)) ** MEMORIES[memory]
-    return weights
+@dataclass(frozen=True)
+class Caution:
+    """The settings that shape a margin."""
+
+    sensitivity: str
+    fading: int
+
+    def weights_by_age(self, ages: Floats) -> Floats:
+        """Ages are shares of the time after which an error is forgotten."""
+        weights: Floats = (1 - ages) ** self.fading
+        return weights
+
+    def margin(
+        self,
+        errors: Ints,
+        weights: Floats,
+        *,
+        least: int,
+        most: int,
+        price_unit: int,
+        blur: float,
+        doubt: int = 0,
+        enough: int = 0,
+    ) -> int:
+        """The margin that would have cost least: the time waited in vain, plus a price for each alert. In seconds.
+
+        :param least: The floor, which holds even above ``most``.
+        :param blur: An error repeats to within about this share, so a margin that barely covers it catches only half.
+        :param doubt: The least margin at moderate sensitivity, where the errors are too few to go by.
+        :param enough: If given, a margin that covers every error to be reckoned with.
+        """
+        waits, alerts = _outcomes(errors, weights, blur)
+        lowest = int(_MARGINS.searchsorted(least))
+
+        def cheapest(level: int) -> float:
+            costs = waits[lowest:] + ALERT_PRICES[_LEVELS[level]] * price_unit * alerts[lowest:]
+            best = int(costs.argmin()) if len(costs) else 0
+            return min(_MARGINS[lowest + best], enough or most) if best else least
+
+        moderate, wanted = _LEVELS.index("moderate"), _LEVELS.index(self.sensitivity)
+        margin = max(least, min(most, max(cheapest(moderate), doubt)))
+        for level in range(moderate - 1, wanted - 1, -1):
+            margin = max(cheapest(level), margin * _LEAST_STEP)
+        for level in range(moderate + 1, wanted + 1):
+            margin = min(max(cheapest(level), doubt), margin / _LEAST_STEP)
+        return max(least, min(most, round(margin)))
 
 
-def fit_margin(errors: Ints, weights: Floats, *, least: int, most: int, usual_gap: int, sensitivity: str) -> int:
-    """A margin from ``least`` to ``most``. The usual gap is in days, and all else in seconds."""
-    price, share = SENSITIVITIES[sensitivity]
-    gap = usual_gap * DAY
-    order = errors.argsort()
-    errors, weights = errors[order], weights[order] / weights.sum()
-    low, high, quantile = errors[weights.cumsum().searchsorted([0.25, 0.75, 1 - _FITTED_TO_NEW * share])]
-    # A few widely scattered errors only sketch how late the next may be, so they are smoothed as for a histogram.
-    smoothing = (high - low) / 2 / len(errors) ** (1 / 3) if high - low > least else 0
-    most = min(most, round(errors[-1] + 4 * smoothing))
-    if most <= least:
-        return least
-    weights[-1] /= 2  # One bad day is little reason to wait for the next.
-    margin = _cheapest(least * (most / least) ** _CANDIDATES, errors, weights, smoothing, price * gap)
-
-    # Where lateness is scatter around the usual time, waiting all of it out is cheap, so every price would give much
-    # the same margin. There, the sensitivity sets the share of deliveries that are Delayed.
-    if len(errors) >= _ERRORS_FOR_A_QUANTILE and high - low > least / 2 and quantile < 0.75 * gap:
-        margin = min(margin, quantile)
-    return max(least, round(margin))
+def _outcomes(errors: Ints, weights: Floats, blur: float) -> tuple[Floats, Floats]:
+    """For each candidate margin, the time waited in vain (but for a constant) and the share of alerts."""
+    steps = np.ceil(np.log(np.maximum(errors, _MARGINS[0]) / _MARGINS[0]) / np.log(_GRID_STEP)).astype(np.int64)
+    shares = np.bincount(np.minimum(steps, len(_MARGINS) - 1), weights, len(_MARGINS))
+    in_time = shares.cumsum()
+    waits = _MARGINS * in_time - (_MARGINS * shares).cumsum()
+    late = np.concatenate((np.full(_REACH, in_time[-1]), in_time[-1] - in_time, np.zeros(_REACH - 1)))
+    return waits, np.convolve(late, _kernel(blur), mode="valid")
 
 
-def _cheapest(margins: Floats, errors: Ints, weights: Floats, smoothing: float, alert_price: float) -> float:
-    """The margin that would have cost least on the sorted errors: time waited in vain, plus a price for each alert."""
-    in_time = errors.searchsorted(margins, side="right")
-    waits = margins * np.append(0, weights.cumsum())[in_time] - np.append(0, (weights * errors).cumsum())[in_time]
-    late = errors > margins[0] / 2 - 4 * smoothing
-    lateness = errors[late, None]
-    chance_of_alert = (1 + np.tanh((lateness - margins) / np.maximum(_BLUR * lateness, smoothing) / 2)) / 2
-    return float(margins[(waits + alert_price * (weights[late] @ chance_of_alert)).argmin()])
+@cache
+def _kernel(blur: float) -> Floats:
+    return np.diff(np.tanh(np.arange(-_REACH, _REACH + 1) * np.log(_GRID_STEP) / blur / 2)) / 2

@@ -6,9 +6,7 @@ on which every day has 24 hours: that is what keeps 06:00 at 06:00 across daylig
 
 from __future__ import annotations
 
-from datetime import UTC, date, datetime, timedelta
 from typing import TypeAlias
-from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,29 +15,13 @@ Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
 Flags: TypeAlias = NDArray[np.bool_]
 
-MINUTE = 60
-HOUR = 60 * MINUTE
-DAY = 24 * HOUR
+MINUTE_SECONDS = 60
+HOUR_SECONDS = 60 * MINUTE_SECONDS
+DAY_SECONDS = 24 * HOUR_SECONDS
+WEEK_SECONDS = 7 * DAY_SECONDS
 
 OBSERVATIONS_NEEDED = 3
 """Twice may be chance. Nothing counts as a calendar effect or a changed schedule before it was seen this often."""
-
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-def wall_time(moment: datetime, zone: ZoneInfo) -> int:
-    return (moment.astimezone(zone).replace(tzinfo=UTC) - _EPOCH) // timedelta(seconds=1)
-
-
-def moment_of(wall: int, zone: ZoneInfo) -> datetime:
-    """A time that daylight saving skips moves forward, and one that occurs twice means the later."""
-    reading = _EPOCH + timedelta(seconds=wall)
-    return max(reading.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
-
-
-def calendar_date(day: int) -> date:
-    return date.fromordinal(_EPOCH.toordinal() + day)
 
 
 def weekday(dates: Ints) -> Ints:

@@ -3,18 +3,23 @@
 import random
 from datetime import timedelta
 from itertools import accumulate, pairwise
-from zoneinfo import ZoneInfo
 
 import pytest
 
-from airflow_timeliness.schedule.learned import Learner
-from tests.schedule.learned.histories import DAILY_FLOOR, DAY, HOUR, MONDAY, Source, at, days, on, scattered
-
-SHARES = {"very_low": 0.01, "low": 0.025, "moderate": 0.05, "high": 0.075, "very_high": 0.1}
-
-
-def learner(sensitivity="moderate", memory="moderate"):
-    return Learner(ZoneInfo("UTC"), lambda day: False, sensitivity, memory)
+from airflow_timeliness.rules.models import SENSITIVITIES
+from tests.schedule.learned.histories import (
+    DAILY_FLOOR,
+    DAY,
+    HOUR,
+    MONDAY,
+    Source,
+    at,
+    days,
+    every,
+    learner,
+    on,
+    scattered,
+)
 
 
 def test_one_delivery_is_expected_again_a_day_later_within_an_hour():
@@ -22,7 +27,7 @@ def test_one_delivery_is_expected_again_a_day_later_within_an_hour():
     assert (due.expected_at, due.margin) == (at("2024-01-06 06:10:20.123456"), HOUR)
 
 
-@pytest.mark.parametrize("sensitivity", SHARES)
+@pytest.mark.parametrize("sensitivity", ["moderate", "high", "very_high"])
 @pytest.mark.parametrize("gap", [1, 7, 14])
 def test_a_steady_source_keeps_a_tenth_of_its_gap(gap, sensitivity):
     moments = scattered(on(days(50 * gap)[::gap]), hours=0.1)
@@ -75,19 +80,38 @@ def test_the_margin_is_back_to_normal_within_two_weeks_of_an_outage(before, outa
     [lambda noise: noise.gauss(4, 3), lambda noise: noise.expovariate(1 / 3)],
     ids=["bell-shaped", "long-tailed"],
 )
-def test_sensitivity_orders_the_margins_and_sets_the_share_of_delays(lateness):
+def test_each_step_of_sensitivity_is_tighter_and_alerts_more_often(lateness):
     noise = random.Random(3)
-    moments = sorted(moment + lateness(noise) * HOUR for moment in on(days(1100), "08:00"))
-    learners = {sensitivity: learner(sensitivity) for sensitivity in SHARES}
+    moments = sorted(moment + lateness(noise) * HOUR for moment in on(days(300), "08:00"))
+    learners = [learner(sensitivity=level) for level in SENSITIVITIES]
     source = Source(moments[:100])
-    delayed = dict.fromkeys(SHARES, 0)
+    delayed = [0] * len(learners)
     for moment in moments[100:]:
-        deadlines = [each.expect(source.experience).deadline for each in learners.values()]
-        assert all(looser >= tighter for looser, tighter in pairwise(deadlines))
-        for sensitivity, deadline in zip(SHARES, deadlines, strict=True):
-            delayed[sensitivity] += moment > deadline
+        deadlines = [each.expect(source.experience).deadline for each in learners]
+        assert all(looser > tighter for looser, tighter in pairwise(deadlines))
+        delayed = [count + (moment > deadline) for count, deadline in zip(delayed, deadlines, strict=True)]
         source.deliver(moment)
-    assert {key: count / 1000 for key, count in delayed.items()} == pytest.approx(SHARES, rel=0.25, abs=0.008)
+    assert delayed == sorted(delayed)
+    assert delayed[0] < delayed[4]
+    assert delayed[2] < 0.025 * 200
+
+
+@pytest.mark.parametrize(
+    "moments", [on(days(40)), scattered(every(HOUR, days(9)), hours=0.08)], ids=["daily", "hourly"]
+)
+def test_only_the_floor_makes_two_sensitivities_alike(moments):
+    experience = Source(moments).experience
+    margins = [learner(sensitivity=level).expect(experience).margin for level in SENSITIVITIES]
+    assert margins[0] > margins[1] > margins[2]
+    assert all(looser > tighter or tighter == DAILY_FLOOR for looser, tighter in pairwise(margins))
+
+
+def test_a_wide_margin_does_not_put_the_deadlines_out_of_order():
+    source = Source(
+        on(days(363, lambda day: day.weekday() != 6 or day.toordinal() // 7 % 3 != 0)), sensitivity="very_low"
+    )
+    assert source.due.margin > DAY + source.after(source.due.expected_at).margin / 2
+    assert all(earlier.deadline < later.deadline for earlier, later in pairwise(source.upcoming(9)))
 
 
 def margins_by_memory(moments):
@@ -104,9 +128,3 @@ def test_a_shorter_memory_forgets_a_bad_spell_sooner():
 def test_every_memory_ends_after_a_little_more_than_a_year():
     moments = on(days(480), "12:00")
     assert margins_by_memory(scattered(moments[:100], hours=4) + moments[100:]) == [timedelta(hours=2.4)] * 3
-
-
-@pytest.mark.parametrize("key", ["sensitivity", "memory"])
-def test_an_unknown_setting_is_named(key):
-    with pytest.raises(ValueError, match=f"{key} must be one of .*moderate.*not 'medium'"):
-        learner(**{key: "medium"})

@@ -1,12 +1,10 @@
-"""Which time is expected, and sources that deliver several times a date."""
+"""Which time is expected, also of a source with `granularity: day`."""
 
-from datetime import date, timedelta
+from datetime import date
 
 import pytest
 
-from tests.schedule.learned.histories import DAILY_FLOOR, DAY, HOUR, Source, at, days, is_weekday, on, scattered
-
-MINUTE = timedelta(minutes=1)
+from tests.schedule.learned.histories import DAILY_FLOOR, DAY, HOUR, MINUTE, Source, at, days, is_weekday, on, scattered
 
 
 def later_on(dates, where, hours=5):
@@ -58,7 +56,7 @@ def test_a_slow_drift_raises_no_alert():
 def test_arrivals_on_both_sides_of_midnight_are_one_habit(clock, where):
     source = Source(scattered(on(days(120, where), clock), hours=0.25))
     assert source.mispredicted(since=25, by=HOUR) == []
-    assert source.learner.suggested_interval(source.experience) is None
+    assert not source.experience.is_intraday
 
 
 def test_a_straggler_after_midnight_leaves_the_new_day_due():
@@ -91,36 +89,29 @@ def twice_daily(count):
 
 
 def test_a_date_with_several_deliveries_counts_once_by_its_last():
-    several, once = Source(twice_daily(30)), Source(on(days(30), "18:00"))
+    several, once = Source(twice_daily(30), granularity="day"), Source(on(days(30), "18:00"))
     assert (several.due.expected_at, several.due.margin) == (once.due.expected_at, once.due.margin)
     assert several.due.explanation == "every day, the last of several around 18:00 UTC, from 30 days of deliveries"
 
 
 def test_the_last_of_a_date_is_still_due_after_its_first():
-    due = Source(twice_daily(30)).deliver(at("2024-01-31 06:00"))
+    due = Source(twice_daily(30), granularity="day").deliver(at("2024-01-31 06:00"))
     assert (due.expected_at, due.margin) == (at("2024-01-31 18:00"), DAILY_FLOOR)
 
 
 def test_a_second_delivery_that_only_sometimes_comes_is_not_due():
-    source = Source(sorted(on(days(30)) + on(days(30, lambda day: day.day % 5 != 0), "18:00")))
+    source = Source(sorted(on(days(30)) + on(days(30, lambda day: day.day % 5 != 0), "18:00")), granularity="day")
     assert source.deliver(at("2024-01-31 06:00")).expected_at.date() == date(2024, 2, 1)
 
 
 @pytest.mark.parametrize("start", ["00:00", "13:00", "23:00"])
-@pytest.mark.parametrize(("hours", "suggestion"), [(1, 1.5), (4, 5), (12, 14)])
-def test_a_source_that_delivers_all_day_raises_no_alert_and_gets_an_interval(start, hours, suggestion):
-    moments = [at(f"2024-01-01 {start}") + n * hours * HOUR for n in range(16 * 24 // hours)]
-    source = Source(scattered(moments, hours=0.01))
-    assert source.delayed() == []
-    assert source.learner.suggested_interval(source.experience) == suggestion * HOUR
-
-
-def test_the_suggested_interval_outlasts_the_night():
-    source = Source(sorted(moment + hour * HOUR for moment in on(days(10), "08:00") for hour in range(10)))
-    assert source.learner.suggested_interval(source.experience) == 18 * HOUR
+@pytest.mark.parametrize("hours", [1, 4, 12])
+def test_a_source_that_delivers_all_day_raises_no_alert(start, hours):
+    moments = [at(f"2024-01-01 {start}") + n * hours * HOUR for n in range(8 * 24 // hours)]
+    for granularity in ("day", "auto"):
+        assert Source(scattered(moments, hours=0.01), granularity=granularity).delayed() == []
 
 
 def test_occasional_reruns_are_no_habit():
     source = Source(sorted(on(days(30)) + on(days(30, lambda day: day.day % 7 == 0), "15:00")))
-    assert source.learner.suggested_interval(source.experience) is None
     assert source.due.expected_at == at("2024-01-31 06:00")

@@ -8,10 +8,10 @@ import numpy as np
 
 from airflow_timeliness.common.text import listed, ordinal
 from airflow_timeliness.common.times import WEEKDAYS
-from airflow_timeliness.schedule.learned.history import History
-from airflow_timeliness.schedule.learned.patterns import Pattern
+from airflow_timeliness.schedule.learned.daily.history import DateHistory
+from airflow_timeliness.schedule.learned.daily.patterns import DatePattern
+from airflow_timeliness.schedule.learned.daily.workdays import Workdays
 from airflow_timeliness.schedule.learned.units import OBSERVATIONS_NEEDED, Flags, Floats, Ints, first_of, month, weekday
-from airflow_timeliness.schedule.learned.workdays import Workdays
 
 _WEEKS = 26
 _USUAL_SHARE = 0.4
@@ -23,7 +23,7 @@ _MONTH_END = 0
 
 
 @dataclass(frozen=True)
-class Weekly(Pattern):
+class OnWeekdays(DatePattern):
     weekdays: tuple[int, ...]
     also_on: tuple[int, ...] = ()
     """Days of the month with a delivery whatever the weekday. Zero is the last."""
@@ -42,17 +42,21 @@ class Weekly(Pattern):
         return dates[due]
 
     def describe(self) -> str:
-        words = {tuple(range(7)): "every day", tuple(range(5)): "weekdays"}.get(self.weekdays)
-        if len(self.weekdays) == 6:
-            words = f"every day but {next(name for day, name in enumerate(WEEKDAYS) if day not in self.weekdays)}"
-        words = words or listed([f"{WEEKDAYS[day]}s" for day in self.weekdays])
+        words = weekdays_in_words(self.weekdays)
         for link, days in (("and", self.also_on), ("except", self.never_on)):
             if days:
                 words += f" {link} the {listed([ordinal(day) if day else 'last day' for day in days])} of the month"
         return words
 
 
-def fit_weekly(history: History, workdays: Workdays) -> list[Weekly]:
+def weekdays_in_words(weekdays: tuple[int, ...]) -> str:
+    if len(weekdays) == 6:
+        return f"every day but {next(name for day, name in enumerate(WEEKDAYS) if day not in weekdays)}"
+    words = {tuple(range(7)): "every day", tuple(range(5)): "weekdays"}.get(weekdays)
+    return words or listed([f"{WEEKDAYS[day]}s" for day in weekdays])
+
+
+def fit_weekly(history: DateHistory, workdays: Workdays) -> list[OnWeekdays]:
     """The weekly pattern, if any weekday usually has a delivery."""
     mondays = np.unique(history.dates - weekday(history.dates))[-_WEEKS:]  # Of the weeks that had a delivery.
     dates = (mondays[:, None] + np.arange(7)).ravel()
@@ -64,7 +68,7 @@ def fit_weekly(history: History, workdays: Workdays) -> list[Weekly]:
     usual = _usual_weekdays((delivered & seen).reshape(-1, 7)[::-1], seen.reshape(-1, 7)[::-1])
     if not usual.any():
         return []
-    pattern = Weekly(tuple(np.flatnonzero(usual).tolist()))
+    pattern = OnWeekdays(tuple(np.flatnonzero(usual).tolist()))
     surprising = seen & (delivered != np.tile(usual, len(mondays)))
     # Where the pattern is often broken, some day of the month will have broken it three times by chance.
     if not OBSERVATIONS_NEEDED <= surprising.sum() < 0.1 * seen.sum():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 import numpy as np
@@ -11,11 +11,13 @@ from airflow_timeliness.schedule.learned.units import Flags, Ints
 
 
 class Workdays:
-    """Monday to Friday, less the given holidays."""
+    """The week less its weekend (Monday is 0) and the given holidays."""
 
-    def __init__(self, holidays: Iterable[int]) -> None:
+    def __init__(self, holidays: Iterable[int], weekend: Collection[int]) -> None:
         dates = np.array(sorted(holidays), dtype=np.int64)
-        self._calendar = np.busdaycalendar(holidays=dates.astype("datetime64[D]"))
+        self._calendar = np.busdaycalendar(
+            [day not in weekend for day in range(7)], holidays=dates.astype("datetime64[D]")
+        )
         self._holidays = np.append(dates, np.iinfo(np.int64).max)  # The end mark keeps every search in bounds.
 
     def is_holiday(self, dates: Ints) -> Flags:

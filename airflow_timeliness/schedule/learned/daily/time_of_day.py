@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from airflow_timeliness.schedule.learned.history import History
+from airflow_timeliness.schedule.learned.daily.history import DateHistory
+from airflow_timeliness.schedule.learned.daily.workdays import Workdays
 from airflow_timeliness.schedule.learned.units import (
-    DAY,
-    MINUTE,
+    DAY_SECONDS,
+    MINUTE_SECONDS,
     OBSERVATIONS_NEEDED,
     Ints,
     first_of,
@@ -18,17 +19,16 @@ from airflow_timeliness.schedule.learned.units import (
     week,
     weekday,
 )
-from airflow_timeliness.schedule.learned.workdays import Workdays
 
 _LEVEL_DATES = 21
 _WEEKDAY_DATES = 56
-_LEAST_EFFECT = 10 * MINUTE
+_LEAST_EFFECT = 10 * MINUTE_SECONDS
 _KINDS = 32
 """No calendar sorts dates into more kinds than this."""
 
 
 class TimeOfDay:
-    def __init__(self, history: History, workdays: Workdays) -> None:
+    def __init__(self, history: DateHistory, workdays: Workdays) -> None:
         self._day_start = history.day_start
         self._workdays = workdays
         dates = history.dates
@@ -65,7 +65,7 @@ class TimeOfDay:
             for counting, places in enumerate(self._places_in_month(dates, month(dates))):
                 if counting in self._by_place:
                     clocks += self._by_place[counting][places]
-        return np.minimum(np.maximum(clocks, self._day_start), self._day_start + DAY - 1)
+        return np.minimum(np.maximum(clocks, self._day_start), self._day_start + DAY_SECONDS - 1)
 
     def _places_in_month(self, dates: Ints, months: Ints) -> Iterator[Ints]:
         """Days from the month's end and start, then business days likewise."""

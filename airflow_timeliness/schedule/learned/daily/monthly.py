@@ -9,10 +9,10 @@ import numpy as np
 
 from airflow_timeliness.common.text import listed, ordinal
 from airflow_timeliness.common.times import WEEKDAYS
-from airflow_timeliness.schedule.learned.history import History
-from airflow_timeliness.schedule.learned.patterns import Pattern
+from airflow_timeliness.schedule.learned.daily.history import DateHistory
+from airflow_timeliness.schedule.learned.daily.patterns import DatePattern
+from airflow_timeliness.schedule.learned.daily.workdays import Workdays
 from airflow_timeliness.schedule.learned.units import OBSERVATIONS_NEEDED, Ints, first_of, middle, month, weekday
-from airflow_timeliness.schedule.learned.workdays import Workdays
 
 _MOST_PLACES = 10
 _FADING = 0.78
@@ -80,7 +80,7 @@ _COUNTINGS = (  # The plainest first: it wins where several fit alike.
 
 
 @dataclass(frozen=True)
-class Monthly(Pattern):
+class AtPlacesInMonth(DatePattern):
     counting: Counting
     places: tuple[int, ...]
     every: int
@@ -102,7 +102,7 @@ class Monthly(Pattern):
         return f"the {listed([self.counting.name(place) for place in self.places])} of {months}{self.counting.note}"
 
 
-def fit_monthly(history: History, workdays: Workdays) -> list[Monthly]:
+def fit_monthly(history: DateHistory, workdays: Workdays) -> list[AtPlacesInMonth]:
     """The places that usually have a delivery, in each way of counting that has any."""
     months, per_month = np.unique(month(history.dates), return_counts=True)
     room = max(middle(per_month[-5:]), int(per_month[-2:].max()))
@@ -124,17 +124,17 @@ def fit_monthly(history: History, workdays: Workdays) -> list[Monthly]:
         if len(usual):
             # Neighbouring places can share a date, such as the 1st and the 2nd rolled to a Monday.
             best = usual[np.argsort(-shares[usual], kind="stable")[:room]]
-            patterns.append(Monthly(counting, tuple(sorted(best.tolist())), *_rhythm(months)))
+            patterns.append(AtPlacesInMonth(counting, tuple(sorted(best.tolist())), *_rhythm(months)))
     return patterns
 
 
-def fit_roughly_monthly(history: History) -> list[Monthly]:
+def fit_roughly_monthly(history: DateHistory) -> list[AtPlacesInMonth]:
     """For one delivery a month, around a day that it seldom hits."""
     if len(history.gaps) < OBSERVATIONS_NEEDED:
         return []
     months = month(history.dates)
     place = middle((history.dates - first_of(months))[-9:])
-    return [Monthly(_BY_DAY, (place,), *_rhythm(np.unique(months)), comes_early=True)]
+    return [AtPlacesInMonth(_BY_DAY, (place,), *_rhythm(np.unique(months)), comes_early=True)]
 
 
 def _rhythm(months: Ints) -> tuple[int, int]:

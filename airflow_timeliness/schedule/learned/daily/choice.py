@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from airflow_timeliness.schedule.learned.history import History
-from airflow_timeliness.schedule.learned.monthly import fit_monthly, fit_roughly_monthly
-from airflow_timeliness.schedule.learned.patterns import Cycle, Interval, Pattern
+from airflow_timeliness.schedule.learned.daily.history import DateHistory
+from airflow_timeliness.schedule.learned.daily.monthly import fit_monthly, fit_roughly_monthly
+from airflow_timeliness.schedule.learned.daily.patterns import Cycle, DatePattern, Interval
+from airflow_timeliness.schedule.learned.daily.weekly import fit_weekly
+from airflow_timeliness.schedule.learned.daily.workdays import Workdays
 from airflow_timeliness.schedule.learned.units import OBSERVATIONS_NEEDED, middle
-from airflow_timeliness.schedule.learned.weekly import fit_weekly
-from airflow_timeliness.schedule.learned.workdays import Workdays
 
 _GAPS_COMPARED = 30
 _WEIGHTS = 0.9 ** np.arange(_GAPS_COMPARED)
@@ -20,13 +20,15 @@ _WEIGHTS = 0.9 ** np.arange(_GAPS_COMPARED)
 _CLEARLY_BETTER = 0.65
 """A pattern replaces one tried before it only with this share of its loss. Among many, one fits noise by chance."""
 _GOOD_ENOUGH = 0.03
+_NO_PATTERN = 0.3
+"""With more loss than this, the best pattern has only fitted noise."""
 _MOST_WRONG = 0.4
 
 
-class _Trial:
+class _Fit:
     """How a pattern does on the recent gaps."""
 
-    def __init__(self, pattern: Pattern, history: History, workdays: Workdays) -> None:
+    def __init__(self, pattern: DatePattern, history: DateHistory, workdays: Workdays) -> None:
         self.pattern = pattern
         starts, ends = history.gap_starts[-_GAPS_COMPARED:], history.gap_ends[-_GAPS_COMPARED:]
         off_by = (np.abs(pattern.following(starts, workdays) - ends) / (ends - starts))[::-1]
@@ -40,7 +42,7 @@ class _Trial:
     def is_kept_to(self) -> bool:
         return self._streak >= OBSERVATIONS_NEEDED or self._share_wrong < _MOST_WRONG
 
-    def beats(self, rival: _Trial) -> bool:
+    def beats(self, rival: _Fit) -> bool:
         if np.count_nonzero(rival._wrong[: self._streak]) >= OBSERVATIONS_NEEDED:
             return True  # Right ever since the schedule changed, whatever came before.
         if rival._streak >= max(OBSERVATIONS_NEEDED, self._streak):
@@ -48,23 +50,25 @@ class _Trial:
         return self.loss < _CLEARLY_BETTER * rival.loss
 
 
-def choose_pattern(history: History, workdays: Workdays) -> Pattern:
-    best: _Trial | None = None
+def choose_pattern(history: DateHistory, workdays: Workdays) -> DatePattern:
+    best: _Fit | None = None
     for family in filter(None, _families(history, workdays)):
         if history.usual_gap > 4:
             family = [*family, *(replace(pattern, comes_early=True) for pattern in family)]
-        trial = min((_Trial(pattern, history, workdays) for pattern in family), key=lambda each: each.loss)
+        fit = min((_Fit(pattern, history, workdays) for pattern in family), key=lambda each: each.loss)
         if best:
-            best = trial if trial.beats(best) else best
+            best = fit if fit.beats(best) else best
         # A sparse source hits some calendar now and then without keeping to it.
-        elif history.usual_gap <= 7 or isinstance(trial.pattern, Interval) or trial.is_kept_to():
-            best = trial
+        elif history.usual_gap <= 7 or isinstance(fit.pattern, Interval) or fit.is_kept_to():
+            best = fit
         if best and best.loss < _GOOD_ENOUGH:
             break
+    if best and best.loss > _NO_PATTERN and not best.is_kept_to():
+        return Interval(history.usual_gap, int(history.dates[-1]))
     return best.pattern if best else Interval(1, int(history.dates[-1]))
 
 
-def _families(history: History, workdays: Workdays) -> Iterator[Sequence[Pattern]]:
+def _families(history: DateHistory, workdays: Workdays) -> Iterator[Sequence[DatePattern]]:
     """The candidates, those that real schedules most often follow first. Each is fitted only when it is asked for."""
     if not len(history.gaps):
         return

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from airflow_timeliness.common.times import WEEKDAYS
+from airflow_timeliness.schedule.learned.daily.workdays import Workdays
 from airflow_timeliness.schedule.learned.units import Ints, weekday
-from airflow_timeliness.schedule.learned.workdays import Workdays
 
 
 @dataclass(frozen=True)
-class Pattern(ABC):
+class DatePattern(ABC):
     comes_early: bool = field(default=False, kw_only=True)
     """Whether a delivery in the last quarter of the way to a slot is that slot's, rather than an extra one."""
 
@@ -52,7 +52,7 @@ class Pattern(ABC):
 
 
 @dataclass(frozen=True)
-class Cycle(Pattern):
+class Cycle(DatePattern):
     """Every so many days on a fixed grid, which a late or an extra delivery does not shift."""
 
     days: int
