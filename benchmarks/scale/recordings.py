@@ -30,8 +30,13 @@ def _awaited(stage, fleet, *, learned):
         return iter(random.Random(1).sample(db.execute(query).all(), _WARM_UP + _ROUNDS))
 
 
-def _recorder(stage, fleet, *, learned):
-    sources = _awaited(stage, fleet, learned=learned)
+def _recorder(stage, fleet, *, learned, memory=None):
+    rows = list(_awaited(stage, fleet, learned=learned))
+    if memory:
+        with stage.engines[fleet].begin() as db:
+            chosen = tables.source.c.name.in_([row.name for row in rows])
+            db.execute(tables.source.update().where(chosen).values(memory=memory))
+    sources = iter(rows)
     client = stage.airflow(fleet).client()
     client.headers["Authorization"] = f"Bearer {task_token(stage.engines[fleet])}"
     task = protocol.TaskTry(dag_id="load", run_id="day_0", task_id="delivered")
@@ -58,7 +63,7 @@ def _variable_setter(stage):
 def _predict(rule, stored, at):
     """All that the model does for one delivery: read its memory, learn, predict, and write its memory."""
     schedule = schedule_of(rule)
-    schedule.dump(schedule.deliver(None, schedule.load(stored), Arrival(at), after_break=False).memory)
+    return schedule.dump(schedule.deliver(None, schedule.load(stored), Arrival(at), after_break=False).memory)
 
 
 def stated(stage):
@@ -77,17 +82,14 @@ def learned(stage):
     yield Ratio("One prediction from three years", prediction, "the rest of its request", full - prediction, 1)
 
 
-def frequent(_):
-    rule, dice = parse_rule({"mode": "learned"}), random.Random(1)
-    noon = datetime.now(UTC).replace(hour=12, minute=0)
-
-    def predictor(gap, days):
-        schedule = schedule_of(rule)
-        times = (noon - gap * (ago + dice.uniform(-0.01, 0.01)) for ago in range(timedelta(days=days) // gap, 0, -1))
-        stored = json.dumps(schedule.dump(schedule.recall([(Arrival(at), False) for at in times])))
-        return timed(lambda: _predict(rule, stored, noon))
-
-    # What lies further back than the model remembers would change nothing but the time that it takes to get here.
-    minutely, daily = predictor(timedelta(minutes=1), REMEMBERED_DAYS + 1), predictor(timedelta(days=1), FULL.days)
-    seconds, baseline = medians(minutely, daily, rounds=500)
-    yield Ratio("A prediction for a source that delivers every minute", seconds, "a daily source", baseline, 1)
+def frequent(stage):
+    rule, dice, now = parse_rule({"mode": "learned"}), random.Random(1), datetime.now(UTC)
+    schedule = schedule_of(rule)
+    # A longer history would change nothing but the time that it takes to get here.
+    times = (now - timedelta(minutes=ago + dice.uniform(-0.1, 0.1)) for ago in range(schedule.lookback, 0, -1))
+    memory = schedule.dump(schedule.recall([(Arrival(at), False) for at in times]))
+    recorder, text = _recorder(stage, FULL, learned=True, memory=memory), json.dumps(memory)
+    predictor = timed(lambda: json.dumps(_predict(rule, json.loads(text), now)))
+    whole, prediction = medians(recorder, predictor, rounds=_ROUNDS, warm_up=_WARM_UP)
+    title = "A prediction for a source that delivers every minute"
+    yield Ratio(title, prediction, "the rest of its request", whole - prediction, 1)
