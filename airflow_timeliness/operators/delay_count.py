@@ -14,7 +14,7 @@ from airflow_timeliness.operators.sql_base import SqlOperator
 
 # The counting code is imported where it runs, so that parsing a DAG file does not pay for it.
 if TYPE_CHECKING:
-    from datetime import datetime, timedelta
+    from datetime import date, timedelta
     from os import PathLike
 
     from airflow.providers.common.sql.hooks.sql import DbApiHook
@@ -26,7 +26,17 @@ if TYPE_CHECKING:
 class _DelayOperator(SqlOperator):
     """Runs every check and publishes every result, and only then fails."""
 
-    template_fields: Sequence[str] = ("table", "filter", "source", *SqlOperator.template_fields)
+    template_fields: Sequence[str] = (
+        "table",
+        "filter",
+        "window",
+        "min_rows",
+        "during",
+        "holidays",
+        "timezone",
+        "source",
+        *SqlOperator.template_fields,
+    )
     template_fields_renderers = {"filter": "sql"}  # noqa: RUF012
     operator_extra_links = (SourceLink(),)
     ui_color = "#e4f0e8"
@@ -36,6 +46,11 @@ class _DelayOperator(SqlOperator):
         *,
         table: str | None = None,
         filter: str | None = None,
+        window: str | Sequence[str | date] | None = None,
+        min_rows: int | str | None = None,
+        during: str | Sequence[str] | None = None,
+        holidays: str | Sequence[str | date] | None = None,
+        timezone: str | None = None,
         source: str | None = None,
         retry_on_failure: bool = False,
         **kwargs: Any,
@@ -43,6 +58,11 @@ class _DelayOperator(SqlOperator):
         super().__init__(retry_on_failure=retry_on_failure, **kwargs)
         self.table = table
         self.filter = filter
+        self.window = window
+        self.min_rows = min_rows
+        self.during = during
+        self.holidays = holidays
+        self.timezone = timezone
         self.source = source
         self.sql: list[str] = []
         """What ran, which is where OpenLineage looks for the tables that were read."""
@@ -54,8 +74,8 @@ class _DelayOperator(SqlOperator):
         raise NotImplementedError
 
     def execute(self, context: Context) -> Any:
-        from airflow_timeliness.delay.check import unfinished
         from airflow_timeliness.delay.report import headline, report
+        from airflow_timeliness.delay.result import unfinished
         from airflow_timeliness.delay.run import run_check
         from airflow_timeliness.sql.errors import CheckError
 
@@ -96,21 +116,12 @@ class _DelayOperator(SqlOperator):
         return self._xcom(results)
 
     def _for_this_run(self, check: Check, context: Context) -> Check:
-        from airflow_timeliness.delay.spec.placeholders import expand_dates
+        from airflow_timeliness.delay.spec.for_run import for_run
         from airflow_timeliness.sql.errors import CheckError
 
         if not (conn_id := self.conn_id or check.conn_id):
             raise CheckError(f"{check.name}: there is no connection; give conn_id, or dataSource.name in a Spec")
-        try:
-            filters = tuple(expand_dates(sql, self._scheduled_time(context)) for sql in check.filters)
-        except CheckError as error:
-            raise CheckError(f"{check.name}: filter: {error}") from None
-        return replace(check, conn_id=conn_id, filters=filters)
-
-    def _scheduled_time(self, context: Context) -> datetime:
-        """When the run was meant to start, in the DAG's zone. A run over a data interval starts at its end."""
-        run = context["dag_run"]
-        return (run.data_interval_end or run.logical_date or run.run_after).astimezone(self.dag.timezone)
+        return for_run(replace(check, conn_id=conn_id), self.dag, context["dag_run"])
 
     def _hook_for(self, check: Check) -> DbApiHook:
         # An operator keeps its first hook and that connection's extras, and a Spec may name several connections.
@@ -143,9 +154,14 @@ class DelayCountOperator(_DelayOperator):
         By default, text is ISO 8601.
     :param filter: A SQL condition. Rows that do not meet it are left out before neighbours are found.
     :param partition_by: Look for gaps within each value of this column, or of these.
+    :param window: ``(start, end)`` or ``"data_interval"``. Keeps the rows in that span, whose ends count as rows.
+    :param min_rows: Fewer rows fail the check.
+    :param during: Only time in these hours counts toward a gap: ``"mon-fri 09:00-17:00"``.
+    :param holidays: Calendars and dates whose days do not count toward a gap.
+    :param timezone: The zone of those hours, and of times that have none. By default, UTC.
     :param max_count: How many gaps still pass.
     :param name: What the log and the result call the check.
-    :param source: Record a delivery of this source when the check saw rows.
+    :param source: Record a delivery of this source when the check saw rows, and alert on it when the check fails.
     """
 
     template_fields: Sequence[str] = (
@@ -185,7 +201,7 @@ class DelayCountOperator(_DelayOperator):
         self.name = name
 
     def _checks(self, context: Context) -> list[Check]:
-        from airflow_timeliness.delay.spec.document import check_from_keywords
+        from airflow_timeliness.delay.spec.keywords import check_from_keywords
 
         return [check_from_keywords(self)]
 
@@ -202,7 +218,8 @@ class DelaySpecOperator(_DelayOperator):
     :param conn_id: Any SQL connection. By default, each dataset's ``dataSource.name``.
     :param table: The table, for rules without ``datasets``.
     :param filter: A SQL condition that applies to every rule.
-    :param source: Record a delivery of this source when a rule saw rows.
+    :param window: Like ``min_rows``, ``during``, ``holidays`` and ``timezone``, for each rule without its own.
+    :param source: Record a delivery of this source when a rule saw rows, and alert on it when a rule fails.
     """
 
     template_fields: Sequence[str] = ("spec", *_DelayOperator.template_fields)
@@ -226,6 +243,7 @@ class DelaySpecOperator(_DelayOperator):
 
         from airflow_timeliness.delay.spec.document import Spec
         from airflow_timeliness.delay.spec.files import find_file, names_a_file, read_file
+        from airflow_timeliness.delay.spec.keywords import scope_from_keywords
         from airflow_timeliness.sql.errors import CheckError
 
         def render(text: str) -> str:
@@ -235,19 +253,27 @@ class DelaySpecOperator(_DelayOperator):
             except TemplateError as error:
                 raise CheckError(f"a template cannot be filled in: {error}") from None
 
+        defaults = scope_from_keywords(self)
         # Not Airflow's `template_ext`, which would read a file of any size at every parse of the DAG, and would
         # take no absolute or templated path.
         if names_a_file(self.spec):
             path = find_file(str(self.spec), [self.dag.folder, *(self.dag.template_searchpath or [])])
             try:
-                checks = Spec(render(read_file(path))).checks(self.table)
+                checks = Spec(render(read_file(path))).checks(self.table, defaults)
             except CheckError as error:
                 raise CheckError(f"{path}: {error}") from None
         else:
             # Rules from a Variable arrive with their own templates still in them.
             checks = [
-                replace(check, table=render(check.table), filters=tuple(map(render, check.filters)))
-                for check in Spec(self.spec).checks(self.table)
+                replace(
+                    check,
+                    table=render(check.table),
+                    filters=tuple(map(render, check.filters)),
+                    window=(render(check.window[0]), render(check.window[1]))
+                    if isinstance(check.window, tuple)
+                    else check.window,
+                )
+                for check in Spec(self.spec).checks(self.table, defaults)
             ]
         shared = (self.filter,) if self.filter and self.filter.strip() else ()
         return [replace(check, filters=shared + check.filters) for check in checks]

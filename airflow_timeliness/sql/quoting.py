@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Where Airflow's name for an engine is not sqlglot's.
 _SQLGLOT_NAMES = {
+    "athena": "trino",
     "gcpbigquery": "bigquery",
     "hiveserver2": "hive",
     "impala": "hive",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +16,22 @@ CHUNK_ROWS = 20_000
 
 Row = Sequence[Any]
 
+# Airflow's BigQuery cursor gives an instant as a float, and these others as text.
+_FROM_BIGQUERY: dict[str, Callable[[Any], object]] = {
+    "TIMESTAMP": lambda seconds: datetime.fromtimestamp(seconds, UTC),
+    "DATETIME": datetime.fromisoformat,
+    "DATE": date.fromisoformat,
+    "NUMERIC": Decimal,
+    "BIGNUMERIC": Decimal,
+}
+
 
 class Session:
     """Runs SQL as it is. No parameter is ever bound, so a ``%`` or ``?`` in a filter is safe. Nothing is committed."""
 
     def __init__(self, hook: DbApiHook) -> None:
         self.hook = hook
+        self.conn_type: str = getattr(hook, "conn_type", "")
         self.connection = hook.get_conn()
         self._driver = self.connection.__class__.__module__.partition(".")[0].lstrip("_")
         self._opening: Sequence[str] = ()
@@ -32,7 +44,8 @@ class Session:
     def begin(self, statements: Sequence[str]) -> None:
         """Start this and every later transaction with these statements."""
         self._opening = statements
-        self.recover()
+        if statements:
+            self.recover()
 
     def recover(self) -> None:
         """Start afresh, as some engines refuse all work after an error."""
@@ -44,7 +57,7 @@ class Session:
 
     def rows(self, sql: str) -> list[Row]:
         with self._executed(sql) as cursor:
-            return _positional(cursor.fetchall())
+            return self._plain(cursor.fetchall(), cursor)
 
     def columns(self, sql: str) -> list[tuple[str, Any]]:
         """The name and the driver's type code of each column of a query that gives few rows or none."""
@@ -63,9 +76,14 @@ class Session:
 
     def chunks(self, sql: str) -> Generator[list[Row]]:
         """The rows of a query, without ever holding all of them."""
+        if self.conn_type == "clickhouse":
+            # Its cursor reads a whole result at once.
+            with self.connection.cursor().client.query_row_block_stream(sql) as blocks:
+                yield from blocks
+            return
         with self._executed(sql, unbuffered=True) as cursor:
             while chunk := cursor.fetchmany(CHUNK_ROWS):
-                yield _positional(chunk)
+                yield self._plain(chunk, cursor)
 
     @contextmanager
     def _executed(self, sql: str, unbuffered: bool = False) -> Iterator[Any]:
@@ -92,7 +110,12 @@ class Session:
             cursor.arraysize = CHUNK_ROWS
         return cursor
 
-
-def _positional(rows: Sequence[Any]) -> list[Row]:
-    """A connection's extras can ask for rows as dictionaries."""
-    return [tuple(row.values()) for row in rows] if rows and isinstance(rows[0], Mapping) else list(rows)
+    def _plain(self, rows: Sequence[Any], cursor: Any) -> list[Row]:
+        """Rows by position, with Python's own types."""
+        if self.conn_type == "gcpbigquery":
+            readers = [_FROM_BIGQUERY.get(column[1]) for column in cursor.description]
+            return [
+                [read(v) if read and v is not None else v for read, v in zip(readers, r, strict=True)] for r in rows
+            ]
+        # A connection's extras can ask for rows as dictionaries.
+        return [tuple(row.values()) for row in rows] if rows and isinstance(rows[0], Mapping) else list(rows)

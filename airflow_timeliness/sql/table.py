@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from airflow_timeliness.common.text import did_you_mean, quoted
+from airflow_timeliness.sql import double_quotes
 from airflow_timeliness.sql.errors import CheckError
 from airflow_timeliness.sql.quoting import Quoting, unquoted
 from airflow_timeliness.sql.session import Session
@@ -22,38 +25,71 @@ class Column:
 class Table:
     """A table that is known to exist. Names are taken exactly, and failing that in another letter case."""
 
-    def __init__(self, session: Session, name: str, filters: Iterable[str] = ()) -> None:
+    def __init__(self, session: Session, name: str, filters: Iterable[str] = (), columns: Sequence[str] = ()) -> None:
+        """Naming the ``columns`` that will be asked for saves a query for each."""
         self.name = name
         self._session = session
         self._quoting = Quoting(session.hook)
         self._filters = self._quoting.where(filters)
+        self._type_codes: dict[Column, Any] = {}
         parts = self._quoting.table_parts(name)
-        if error := session.error_of(self._no_rows("1", ".".join(parts))):
+        self.sql, self._qualifier = ".".join(parts), parts[-1]
+        if not self._has_all(columns) and (error := session.error_of(self.no_rows("1"))):
             # Left unquoted, a plain name is folded as the engine folded it when the table was made.
-            parts = name.split(".")
-            is_plain = all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", part) for part in parts)
-            if not is_plain or session.error_of(self._no_rows("1", name)):
+            self.sql, self._qualifier = name, name.rpartition(".")[2]
+            is_plain = all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", part) for part in name.split("."))
+            if not is_plain or session.error_of(self.no_rows("1")):
                 raise error
-        self.sql = ".".join(parts)
-        self._qualifier = parts[-1]
+        self._filters = [self._with_real_columns(sql) for sql in self._filters]
+
+    def _has_all(self, names: Sequence[str]) -> bool:
+        if not (columns := [self._column(unquoted(name)) for name in names]):
+            return False
+        selected = ", ".join(f"{column.sql} AS tl_{number}" for number, column in enumerate(columns))
+        try:
+            # A warehouse may want a condition on the time, which a window only adds later.
+            described = self._session.columns(self.no_rows(selected, f"{columns[0].sql} IS NULL"))
+        except Exception:  # Asking for one thing at a time will show the cause.
+            self._session.recover()
+            return False
+        self._type_codes = {column: code for column, (_, code) in zip(columns, described, strict=True)}
+        return True
+
+    def _with_real_columns(self, sql: str) -> str:
+        """The filter, with a column for each word in double quotes that has to be one."""
+        dialect = self._quoting.dialect
+        if '"' not in sql or not dialect or not double_quotes.takes_them_for_text(dialect):
+            return sql
+        changes = []
+        for words in double_quotes.meant_as_columns(sql, dialect):
+            found = []
+            for word in words:
+                with suppress(CheckError):
+                    found.append((word, self.column(word.text).sql))
+            # In "kind" = "device", the second is text even if a column has that name. With no column, this raises.
+            changes.append(found[0] if found else (words[0], self.column(words[0].text).sql))
+        return double_quotes.replaced(sql, changes)
 
     def rows(self, *conditions: str) -> str:
         """The FROM and WHERE clauses that give the filtered rows."""
         where = " AND ".join([*self._filters, *conditions])
         return f"FROM {self.sql}\nWHERE {where}" if where else f"FROM {self.sql}"
 
-    def no_rows(self, selected: str) -> str:
+    def no_rows(self, selected: str, *conditions: str) -> str:
         """A query that the engine checks and describes, but need not run."""
-        return self._no_rows(selected, self.sql)
-
-    def _no_rows(self, selected: str, table: str) -> str:
         # Filters stay in, as some warehouses refuse a query that names no partition.
-        return f"SELECT {selected} FROM {table} WHERE {' AND '.join(['1 = 0', *self._filters])}"
+        return f"SELECT {selected} FROM {self.sql} WHERE {' AND '.join(['1 = 0', *self._filters, *conditions])}"
+
+    def type_code(self, column: Column) -> Any:
+        """The driver's code for the column's type."""
+        if column in self._type_codes:
+            return self._type_codes[column]
+        return self._session.columns(self.no_rows(column.sql))[0][1]
 
     def column(self, name: str) -> Column:
         # Asking for the one column also finds those that * leaves out, and needs no right to read the others.
         column = self._column(unquoted(name))
-        if not (error := self._session.error_of(self.no_rows(column.sql))):
+        if column in self._type_codes or not (error := self._session.error_of(self.no_rows(column.sql))):
             return column
         # Hive puts the table's name before each column's.
         prefix = f"{unquoted(self._qualifier)}."

@@ -6,9 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_timeliness.delay.run import run_check
-from airflow_timeliness.delay.spec.document import check_from_keywords
+from airflow_timeliness.delay.spec.keywords import check_from_keywords
+from airflow_timeliness.delay.spec.sections import Scope
 from airflow_timeliness.sql.errors import CheckError
 
+NOW = datetime.fromisoformat("2030-01-01T00:00Z")
 START = datetime.fromisoformat("2026-01-01 10:00:00")
 
 
@@ -17,7 +19,7 @@ def at(minutes, **more):
 
 
 def keyword_check(table, **keywords):
-    defaults = dict.fromkeys(["name", "order_by", "partition_by", "field_format", "filter"])
+    defaults = dict.fromkeys(["name", "order_by", "partition_by", "field_format", "filter", *Scope.model_fields])
     defaults |= {"table": table, "time_field": "t", "max_interval": "10 minutes", "max_count": 0}
     return check_from_keywords(SimpleNamespace(**defaults | keywords))
 
@@ -25,10 +27,10 @@ def keyword_check(table, **keywords):
 def count(database, table, *, inside=True, **keywords):
     """The result as XCom would hold it. `inside` says whether the database is expected to do the count."""
     check = keyword_check(table, **keywords)
-    chosen = run_check(check, database.hook())
+    chosen = run_check(check, database.hook(), now=NOW)
     assert chosen.method.startswith("inside") == inside
     if inside:
-        assert run_check(check, database.hook(), stream=True).as_json() == chosen.as_json()
+        assert run_check(check, database.hook(), now=NOW, stream=True).as_json() == chosen.as_json()
     return chosen.as_json()
 
 
@@ -37,7 +39,7 @@ def refusal(database, table, **keywords):
     messages = []
     for stream in (False, True):
         with pytest.raises(CheckError) as refused:
-            run_check(keyword_check(table, **keywords), database.hook(), stream=stream)
+            run_check(keyword_check(table, **keywords), database.hook(), now=NOW, stream=stream)
         messages.append(str(refused.value))
     assert sorted(messages[0]) == sorted(messages[1])  # The same words, whichever bad value came first.
     return messages[0]

@@ -11,8 +11,9 @@ from datetime import UTC, date, datetime
 from itertools import count
 
 from airflow.providers.common.sql.hooks.sql import DbApiHook
-from airflow.providers.common.sql.operators.sql import BaseSQLOperator
 
+from airflow_timeliness.sql.hooks import sql_hook
+from tests.delay.servers.translated import TranslatedConnection
 from tests.support.servers import program
 
 SESSION_ZONE = "Europe/Berlin"
@@ -27,15 +28,25 @@ class Database:
     quote: str = '"'
     schema: str = "main"
     table_options: str = ""
+    casts: bool = False
+    """Whether an INSERT needs each value in its column's type."""
+    has_local_times: bool = True
+
+    @property
+    def seeds(self):
+        """How many random tables a test has time for."""
+        return {"spark": 2, "trino": 3}.get(self.name, 6)
 
     def hook(self):
-        return BaseSQLOperator.get_hook(self.conn_id)
+        return sql_hook(self.conn_id)
 
     def execute(self, *statements):
         with closing(self.hook().get_conn()) as connection:
             cursor = connection if self.name == "duckdb" else connection.cursor()
             for statement in statements:
                 cursor.execute(statement)
+                if self.name == "trino":
+                    cursor.fetchall()  # A statement runs as its result is read.
             if self.name != "spark":
                 connection.commit()
 
@@ -47,13 +58,13 @@ class Database:
         name = name or f"events_{next(_numbers)}"
         types = [{**STANDARD_TYPES, **self.types}.get(kind, kind) for kind in columns.values()]
         definitions = ", ".join(f"{self.quoted(column)} {kind}" for column, kind in zip(columns, types, strict=True))
+        self.create(name, definitions, [f"({', '.join(map(self.literal, row, types))})" for row in rows])
+        return name
+
+    def create(self, name, definitions, rows):
         statements = ["SET time_zone = '+00:00'"] if self.name == "mariadb" else []
         statements.append(f"CREATE TABLE {self.quoted(name)} ({definitions}) {self.table_options}")
-        if rows:
-            values = ", ".join(f"({', '.join(map(self.literal, row, types))})" for row in rows)
-            statements.append(f"INSERT INTO {self.quoted(name)} VALUES {values}")
-        self.execute(*statements)
-        return name
+        self.execute(*statements, *([f"INSERT INTO {self.quoted(name)} VALUES {', '.join(rows)}"] if rows else []))
 
     def literal(self, value, kind):
         if isinstance(value, datetime) and value.tzinfo and self.name == "mariadb":
@@ -64,10 +75,16 @@ class Database:
             written = "'" + str(value).replace("'", "''") + "'"
         else:
             written = str(value)
-        return f"CAST({written} AS {kind})" if self.name == "spark" else written
+        return f"CAST({written} AS {kind})" if self.casts else written
 
 
-STANDARD_TYPES = {"integer": "BIGINT", "decimal": "DECIMAL(22, 6)", "float": "DOUBLE", "text": "VARCHAR(200)"}
+STANDARD_TYPES = {
+    "date": "DATE",
+    "integer": "BIGINT",
+    "decimal": "DECIMAL(22, 6)",
+    "float": "DOUBLE",
+    "text": "VARCHAR(200)",
+}
 
 
 class PlainHook(DbApiHook):
@@ -128,7 +145,10 @@ def mariadb(environment, server):
     return Database("mariadb", conn_id, {"local": "DATETIME(6)", "instant": "TIMESTAMP(6)"}, "`", name)
 
 
-def spark(environment, server):
-    conn_id = register(environment, "delay_spark", conn_type="hiveserver2", host=server.host, port=server.port)
-    types = {"local": "TIMESTAMP_NTZ", "instant": "TIMESTAMP", "text": "STRING"}
-    return Database("spark", conn_id, types, "`", "default", "USING parquet")
+def translated(on_duckdb, name):
+    conn_type, dialect = {"Redshift": ("redshift",) * 2, "SQL Server": ("mssql", "tsql"), "Oracle": ("oracle",) * 2}[
+        name
+    ]
+    hook = PlainHook(lambda: TranslatedConnection(on_duckdb.keeper.cursor(), dialect))
+    hook.conn_type = conn_type
+    return hook

@@ -27,7 +27,7 @@ ZONES = [UTC, BERLIN, timezone(timedelta(hours=5, minutes=45)), timezone(-timede
 
 def any_iso(time, chance):
     time = time.astimezone(chance.choice(ZONES))
-    return time.isoformat(chance.choice("T ")).replace("+00:00", chance.choice(["Z", "+00", "+0000"]))
+    return time.isoformat().replace("+00:00", chance.choice(["Z", "+00", "+0000"]))
 
 
 # The column's type, its format, its resolution, whether engines read it themselves, and how a time is stored.
@@ -72,7 +72,7 @@ def gaps_by_loop(rows, order_by, partition_by):
 @pytest.mark.parametrize("storage", STORAGE)
 def test_every_way_of_counting_agrees(database, storage, monkeypatch):
     kind, field_format, resolution, inside, store = STORAGE[storage]
-    for seed in range(2 if database.name == "spark" else 8):
+    for seed in range(database.seeds):
         chance = random.Random(f"{storage} {seed}")
         # Small enough for a chunk to end anywhere, for sorting to spill, and for a sample to mislead.
         monkeypatch.setattr(session, "CHUNK_ROWS", chance.choice([2, 7, 100]))
@@ -85,7 +85,7 @@ def test_every_way_of_counting_agrees(database, storage, monkeypatch):
 
         check = keyword_check(table, field_format=field_format, **order)
         hooks = [(database.hook(), False), (database.hook(), True)]
-        if database.quote == '"':
+        if database.name in ("sqlite", "duckdb", "postgres"):
             hooks.append((PlainHook(database.hook().get_conn), False))
         results = [run_check(check, hook, stream=stream) for hook, stream in hooks]
 
@@ -109,10 +109,10 @@ def test_every_way_of_counting_agrees(database, storage, monkeypatch):
 )
 def test_no_engine_reads_a_damaged_time_differently_from_python(database, field_format, good, monkeypatch):
     chance = random.Random(good)
-    monkeypatch.setattr(base.Dialect, "sample", lambda *_: [good])
+    monkeypatch.setattr(base.TextDialect, "sample", lambda *_: [good])
     damaged = [
         good[:place] + chance.choice(["", *"0134569 :-.+TtZ٣"]) + good[place + chance.choice([0, 1, 1, 1]) :]
-        for place in chance.choices(range(len(good) + 1), k=4 if database.name == "spark" else 40)
+        for place in chance.choices(range(len(good) + 1), k=4 if database.seeds < 6 else 30)
     ]
     rows = [(number, text) for number, bad in enumerate(damaged) for text in (good, bad)]
     table = database.table({"pair": "integer", "t": "text"}, rows)

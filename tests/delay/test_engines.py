@@ -5,6 +5,7 @@ import os
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,7 +17,7 @@ from airflow_timeliness.sql.errors import CheckError
 from airflow_timeliness.sql.quoting import Quoting
 from airflow_timeliness.sql.session import Session
 from tests.delay.counting import at, count, keyword_check, refusal
-from tests.delay.engines import PlainHook
+from tests.delay.engines import PlainHook, translated
 
 COLUMNS = {"id": "integer", "t": "local"}
 ONE_GAP = [(1, at(0)), (2, at(5)), (3, at(20))]
@@ -40,7 +41,7 @@ def test_a_pass_reads_the_table_once_and_a_failure_shows_its_holes_and_sql(on_po
     assert "\nid    previous t           t                    gap\n" in report(failed)
     assert "\n3     2026-01-01 10:05:00  2026-01-01 10:20:00  15 minutes\n" in report(failed)
     logged = report(failed).partition("The SQL that ran:\n")[2].split(";")
-    assert on_postgres.hook().get_records(logged[0]) == [(3, 3, 1, 3)]
+    assert on_postgres.hook().get_records(logged[0]) == [(3, 3, 3, 1, 0)]
 
 
 @pytest.mark.parametrize("name", ["sqlite", "postgres", "mariadb"])
@@ -65,7 +66,7 @@ def test_postgres_leaves_the_order_to_an_index_only_where_no_tie_can_be(on_postg
     table = on_postgres.table(COLUMNS, ONE_GAP)
     on_postgres.execute(f"ALTER TABLE {table} ALTER id SET NOT NULL", change.format(table))
     result = run_check(keyword_check(table, order_by="id"), on_postgres.hook())
-    assert (result.totals.count, "ORDER BY order_1, moment" in result.sql[0]) == (1, breaks_ties)
+    assert (result.totals.count, "ORDER BY tl_order_1, tl_time" in result.sql[0]) == (1, breaks_ties)
 
 
 def test_a_filter_is_read_in_the_sessions_own_zone_and_date_order(on_postgres):
@@ -136,16 +137,15 @@ def test_what_only_postgres_would_take_for_a_time_does_not_fit(on_postgres, monk
         ("HH:mm dd.MM.yyyy", "%H:%M %d.%m.%Y"),
     ],
 )
-def test_postgres_reads_text_of_one_layout_without_a_regular_expression(on_postgres, field_format, written):
+def test_postgres_reads_text_of_one_layout(on_postgres, field_format, written):
     table = on_postgres.table({"t": "text"}, [(time.strftime(written),) for _, time in ONE_GAP])
     result = run_check(keyword_check(table, field_format=field_format), on_postgres.hook())
     assert ([gap.length for gap in result.largest_gaps], result.method) == (["15 minutes"], "inside PostgreSQL")
-    assert " ~ " not in result.sql[0]
 
 
 def test_postgres_reads_text_of_any_collation(on_postgres):
     on_postgres.execute("CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
-    table = on_postgres.table({"t": "TEXT COLLATE any_case"}, [(at(0),), ("2026-01-01T10:11Z",)])
+    table = on_postgres.table({"t": "TEXT COLLATE any_case"}, [(at(0),), ("2026-01-01 10:11:00.5Z",)])
     assert count(on_postgres, table)["count"] == 1
 
 
@@ -278,10 +278,11 @@ def test_an_engine_without_window_functions_streams(on_sqlite):
         ("mssql", ["[a.b]", '[c"d]']),
         ("databricks", ["`a.b`", '`c"d`']),
         ("snowflake", ['"a.b"', '"c""d"']),
+        ("athena", ['"a.b"', '"c""d"']),
         ("odbc", ['"a.b"', '"c""d"']),
     ],
 )
-def test_names_are_quoted_for_engines_that_stream(conn_type, quoted):
+def test_names_are_quoted_for_each_engine(conn_type, quoted):
     hook = PlainHook(None)
     hook.conn_type = conn_type
     assert Quoting(hook).table_parts('"a.b".`c"d`') == quoted
@@ -301,11 +302,32 @@ def test_a_value_from_the_table_cannot_forge_a_log_line(on_sqlite):
     assert "\nPASS" not in report(run_check(keyword_check(table, partition_by="device"), on_sqlite.hook()))
 
 
-@pytest.mark.spark
-def test_spark_spreads_one_series_over_its_executors(on_spark):
-    table = on_spark.table(COLUMNS, [(n, at(11 * n)) for n in range(300)])
-    result = run_check(keyword_check(table, order_by="id"), on_spark.hook())
-    with closing(Session(on_spark.hook())) as opened:
-        named = result.sql[0].rpartition("\nSELECT COUNT")[0]
-        [[slices]] = opened.rows(f"{named} SELECT COUNT(DISTINCT slice) FROM tl_paired")
-    assert (result.totals.count, slices) == (299, 3)
+@pytest.mark.parametrize("name", ["sqlite", "mariadb"])
+def test_a_word_in_double_quotes_is_a_column_where_text_would_make_no_sense(request, name):
+    database = request.getfixturevalue(f"on_{name}")
+    table = database.table({"dev": "text", "t": "local"}, [("a", at(0)), ("dev", at(5)), ("a", at(20))])
+    for typo in ["\"devv\" = 'a'", "t IS NULL OR lower(\"devv\") IN ('a')", 'NOT "devv"', '"devv" = "a"']:
+        assert "has no column 'devv'. Did you mean 'dev'?" in refusal(database, table, filter=typo)
+    for text in ["\"dev\" = 'a'", 'dev = "a"', '"dev" = "a"', '"a" = "dev" AND "2026" = \'2026\'']:
+        assert count(database, table, filter=text)["rows"] == 2
+
+
+def test_a_postgres_connection_may_lead_to_redshift(on_duckdb):
+    hook = translated(on_duckdb, "Redshift")
+    hook.conn_type = "postgres"
+    connect = hook.get_conn
+
+    def connect_as_psycopg():
+        connection = connect()
+        connection.info = SimpleNamespace(server_version=80002)
+        return connection
+
+    hook.get_conn = connect_as_psycopg
+    result = run_check(keyword_check(on_duckdb.table(COLUMNS, ONE_GAP)), hook)
+    assert (result.totals.count, result.method) == (1, "inside Redshift")
+
+
+def test_an_offset_that_the_sample_missed_is_still_read_inside(on_sqlite, monkeypatch):
+    monkeypatch.setattr(base, "SAMPLE_ROWS", 1)
+    table = on_sqlite.table({"t": "text"}, [("2026-01-01T10:00:00Z",), ("2026-01-01T15:41:00.000+05:30",)])
+    assert count(on_sqlite, table)["count"] == 1

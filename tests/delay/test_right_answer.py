@@ -26,8 +26,11 @@ def test_the_sample_gives_one_and_fails_in_every_form(database):
         "partition": {},
         "previous_time": "2026-01-01 10:05:00",
         "time": "2026-01-01 10:20:00",
+        "start": "2026-01-01T10:05:00",
+        "end": "2026-01-01T10:20:00",
         "seconds": 900,
         "length": "15 minutes",
+        "edge": None,
     }
     seen = [(r["status"], r["count"], r["rows"], r["null_times"], r["largest_gaps"]) for r in results]
     assert seen == [("fail", 1, 3, 0, [gap])] * 3
@@ -68,6 +71,26 @@ def test_time_running_backwards_is_not_counted(database):
     assert count(database, numbered(database, [at(60), at(0), at(5)]), order_by="id")["count"] == 0
 
 
+@pytest.mark.parametrize("keywords", [{}, {"during": "thu"}])
+def test_an_order_that_runs_newest_first_hides_no_gap(database, keywords):
+    table = numbered(database, [at(130), at(125), at(5), at(0)])
+    assert "from newest to oldest" in refusal(database, table, order_by="id", **keywords)
+    assert count(database, table, order_by="id", filter="id < 3", **keywords)["status"] == "pass"
+
+
+def test_one_partition_that_runs_newest_first_hides_no_gap_and_two_swapped_rows_are_none(database):
+    times = {"forward": range(0, 50, 5), "swapped": [20, 0], "backward": [130, 125, 5, 0]}
+    rows = [(device, number, at(n)) for device, minutes in times.items() for number, n in enumerate(minutes)]
+    table = database.table({"device": "text", "id": "integer", "t": "local"}, rows)
+    assert "from newest to oldest" in refusal(database, table, order_by="id", partition_by="device")
+    assert count(database, table, order_by="id", partition_by="device", filter="device <> 'backward'")["count"] == 0
+
+
+@pytest.mark.parametrize(("kind", "order_by"), [("local", "id"), ("text", None)])
+def test_rows_that_all_lack_a_time_are_an_error(database, kind, order_by):
+    assert "nothing could be checked" in refusal(database, numbered(database, [None, None], kind), order_by=order_by)
+
+
 @pytest.mark.parametrize(("kind", "order_by"), [("local", "id"), ("local", None), ("text", ["id"]), ("text", "t, id")])
 def test_a_null_time_hides_no_gap(database, kind, order_by):
     rows = [(1, at(0)), (2, None), (3, at(15)), (None, None)]
@@ -97,8 +120,9 @@ def test_a_text_time_is_ordered_as_a_time(database):
 ELEVEN_MINUTES = [
     (None, True, "2026-01-01T10:00:00Z", "2026-01-01T10:11:00Z"),
     (None, True, "2026-01-01T10:00:00.250+01:00", "2026-01-01T11:11:00.250+02:00"),
-    (None, True, "2026-01-01 10:00:00+0530", "2026-01-01T01:41-03"),
-    (None, True, "2026-01-01", "2026-01-01T00:11:00.000000999"),
+    (None, True, "2026-01-01 10:00+0530", "2026-01-01 01:41-03"),
+    (None, True, "2026-01-01T00:00:00", "2026-01-01T00:11:00.000000999"),
+    (None, False, "2026-01-01", "2026-01-01T00:11:00"),
     (None, False, "20260101T100000Z", "2026-01-01t11:11:00,0 +01:00"),
     ("yyyy-MM-dd'T'HH:mm:ss.SSSXXX", True, "2026-01-01T10:00:00.100Z", "2026-01-01T09:41:00.100-00:30"),
     ("dd.MM.yy HH:mm Z", True, "28.02.24 23:55 +0000", "29.02.24 01:06 +0100"),
@@ -190,14 +214,14 @@ def test_numbers_without_a_format_or_with_the_wrong_one_are_an_error(database):
     [("epoch_millis", 1767261600, "epoch_seconds"), ("epoch_micros", 1767261600000, "epoch_millis")],
 )
 def test_numbers_in_a_larger_unit_than_the_formats_are_an_error_and_no_pass(database, field_format, first, meant):
-    table = numbered(database, [first, None, first + 3_600_000], "integer")
+    table = numbered(database, [first, None, 0, -1, first + 3_600_000], "integer")
     assert f"use {meant}" in refusal(database, table, field_format=field_format)
 
 
 def test_milliseconds_may_count_from_a_start_of_their_own(database):
-    table = numbered(database, [0, 1767261600], "integer")
-    assert count(database, table, field_format="epoch_millis")["count"] == 1
-    assert count(database, table, field_format="epoch_millis", filter="id > 2")["rows"] == 0
+    table = numbered(database, [0, 60_000_000, 1767261600], "integer")
+    assert count(database, table, field_format="epoch_millis")["count"] == 2
+    assert count(database, table, field_format="epoch_millis", filter="id > 3")["rows"] == 0
 
 
 def test_a_time_of_day_as_a_number_has_lost_its_zeros(database):
@@ -232,7 +256,7 @@ def test_dates_are_whole_days(database):
 
 
 def test_names_are_quoted(database):
-    name = "select" if database.name == "spark" else 'Sensor "log" `50%`'
+    name = "select" if database.name in ("spark", "bigquery") else 'Sensor "log" `50%`'
     database.table(
         {"order": "integer", "Event Time": "local", "moment": "text"}, [(1, at(0), "a"), (2, at(11), "a")], name
     )
@@ -242,7 +266,7 @@ def test_names_are_quoted(database):
 
 def test_names_in_another_letter_case_are_found(database):
     table = numbered(database, [at(0), at(11)])
-    table = table if database.name == "mariadb" else table.upper()  # Its tables are files.
+    table = table if database.name in ("mariadb", "clickhouse") else table.upper()  # Their tables are files.
     assert count(database, table, time_field="T", order_by=["ID", "t"])["count"] == 1
 
 

@@ -7,7 +7,7 @@ import pendulum
 import pytest
 
 from airflow_timeliness.delay.formats.readers import EPOCH, parse_format
-from airflow_timeliness.delay.interval import parse_interval
+from airflow_timeliness.delay.micros import parse_interval
 from airflow_timeliness.delay.spec.placeholders import expand_dates
 from airflow_timeliness.delay.spec.thresholds import Threshold, Thresholds
 from airflow_timeliness.sql.errors import CheckError
@@ -18,14 +18,14 @@ from airflow_timeliness.sql.errors import CheckError
     ["90 minutes", "90min", "1h 30m", "1.5 Hours", "1 hour, 30 minutes", "PT1H30M", pendulum.duration(minutes=90)],
 )
 def test_intervals(written):
-    assert parse_interval(written) == timedelta(minutes=90)
+    assert parse_interval(written).exact == timedelta(minutes=90)
 
 
 @pytest.mark.parametrize(
-    "written", [600, "1 month", "P1M", "0 seconds", "-5 minutes", "", None, "1,5 hours", "9" * 9 + "w"]
+    "written", [600, "1 month", "1M", "P1M", "0 seconds", "-5 minutes", "", None, "1,5 hours", "9" * 9 + "w"]
 )
 def test_what_is_no_fixed_positive_length_is_refused(written):
-    with pytest.raises(CheckError):
+    with pytest.raises(ValueError, match=r"length of time|minutes or months|more than zero|out of range"):
         parse_interval(written)
 
 

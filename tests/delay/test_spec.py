@@ -1,7 +1,7 @@
 import json
 import re
 from dataclasses import replace
-from datetime import timedelta
+from datetime import date, timedelta
 
 import pytest
 import yaml
@@ -59,6 +59,27 @@ def test_an_assertion_may_quote_a_name_and_hold_its_condition():
     assert [check.thresholds.judge(count, 10)[0] for count in (2, 3)] == ["pass", "fail"]
 
 
+SCOPE = {"minRows": 5, "during": "mon-fri", "holidays": ["AT", "2026-12-24"], "timezone": "Europe/Vienna"}
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        RULE | SCOPE | {"window": ["2026-01-01", "2026-01-02"]},
+        RULE | {"delay": RULE["delay"] | SCOPE | {"window": {"start": date(2026, 1, 1), "end": "2026-01-02"}}},
+    ],
+)
+def test_a_window_and_hours_stand_in_the_rule_or_under_delay(rule):
+    keywords = {key.replace("minRows", "min_rows"): value for key, value in SCOPE.items()}
+    expected, check = keyword_check("events", window=("2026-01-01", "2026-01-02"), **keywords), only_check([rule])
+    assert (check.window, check.min_rows, check.clock) == (expected.window, 5, expected.clock)
+    assert check.clock.has_breaks
+
+
+def test_each_check_has_a_name_of_its_own():
+    assert [check.name for check in Spec([RULE] * 3).checks("events")] == ["Steady", "Steady (2)", "Steady (3)"]
+
+
 def test_a_name_is_one_line():
     assert Spec([RULE | {"name": "No\xa0long\ngaps\x00"}]).rule_names == ["No long gaps"]
 
@@ -90,7 +111,7 @@ def test_the_table_comes_from_the_operator_or_the_datasets():
         (RULE | {"delay": {"maxIntervall": "1h"}}, "delay: unknown key 'maxIntervall'. Did you mean 'maxInterval'?"),
         (RULE | {"delay": {}}, "delay.maxInterval: is missing"),
         (RULE | {"delay": "10 minutes"}, "delay: expected keys such as maxInterval"),
-        (RULE | {"delay": {"maxInterval": 10}}, "delay.maxInterval: 10 is not a fixed length of time"),
+        (RULE | {"delay": {"maxInterval": 10}}, "delay.maxInterval: 10 is not a length of time"),
         (RULE | {"delay": {"maxInterval": "1h", "max_interval": "2h"}}, "delay: the key 'maxInterval' appears twice"),
         (RULE | {"delay": {"maxInterval": "1h", "fieldFormat": "yyyy-ww"}}, "delay.fieldFormat: the pattern"),
         (RULE | {"warn": ["when > 0", "sometimes"]}, "warn: 'sometimes' is not a condition"),
@@ -100,6 +121,9 @@ def test_the_table_comes_from_the_operator_or_the_datasets():
         (RULE | {"assertion": "delay_count(a, b)"}, "assertion: needs exactly one time column, not 2"),
         (RULE | {"assertion": "delay_count(t, order=id)"}, "assertion: unknown argument 'order'. Use order_by"),
         (RULE | {"assertion": "delay_count(t) = 0", "pass": "= 1"}, "has a condition in both assertion and pass"),
+        (RULE | {"minRows": 1, "delay": {"maxInterval": "1h", "minRows": 2}}, "minRows is given twice"),
+        (RULE | {"window": ["2026-01-01"]}, "window: ['2026-01-01'] is neither a start and an end"),
+        (RULE | {"during": "09:00-17:00", "delay": {"maxInterval": "1 day"}}, "with hours in during"),
         (RULE | {"fields": ["t"]}, "fields belongs to the templateId form"),
         (RULE | TEMPLATE_RULE, "has both templateId and assertion"),
         (TEMPLATE_RULE | {"templateId": "SYSTEM:table:size:fixed"}, "templateId: the template 'SYSTEM:table:size"),
@@ -167,6 +191,9 @@ def test_validating_a_file_gives_its_rules_names(validate):
 
 def test_validating_takes_templates_on_trust(validate):
     text = TEMPLATE_FORM.replace("10 minutes", "{{ params.gap }}").replace("= 0", "<= {{ var.value.most }}")
+    text += (
+        '    window: ["{{ ds }}", "$[yyyy-mm-dd]"]\n    timezone: "{{ params.zone }}"\n    minRows: {{ params.rows }}'
+    )
     assert len(validate("{# a comment #}\n" + text.replace("IS NOT NULL", "> '{{ ds }}'"))) == 1
 
 

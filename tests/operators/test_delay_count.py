@@ -11,10 +11,15 @@ from textwrap import dedent, indent
 from types import SimpleNamespace
 
 import pytest
+from airflow import sdk
 from airflow.models.xcom import XComModel
+from airflow.timetables import trigger
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
+from airflow_timeliness.delay.spec.for_run import for_run
+from airflow_timeliness.sql.errors import CheckError
+from tests.delay.counting import NOW, keyword_check
 from tests.delay.samples import ASSERTION_FORM, SAMPLE_ROWS, TEMPLATE_FORM
 
 EXAMPLES = Path(__file__).parents[2] / "dags_examples"
@@ -90,17 +95,22 @@ def test_the_sample_fails_without_retries_and_its_result_reaches_xcom(run, tmp_p
         "time_field": "event_time",
         "max_interval": "10 minutes",
         "status": "fail",
+        "reason": "1 gap over 10 minutes in 3 rows of events (pass only when = 0)",
         "count": 1,
         "rows": 3,
         "null_times": 0,
+        "span": None,
         "largest_gaps": [
             {
                 "order_value": 3,
                 "partition": {},
                 "previous_time": "2026-01-01 10:05:00",
                 "time": "2026-01-01 10:20:00",
+                "start": "2026-01-01T10:05:00",
+                "end": "2026-01-01T10:20:00",
                 "seconds": 900,
                 "length": "15 minutes",
+                "edge": None,
             }
         ],
         "error": None,
@@ -156,6 +166,48 @@ def test_filters_hold_placeholders_in_the_dags_zone_and_templates_even_in_a_vari
         logical_date=datetime(2026, 1, 1, 3, tzinfo=UTC),
     )
     assert tasks["gaps"].result[0]["rows"] == 2
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        sdk.CronTriggerTimetable("30 0 * * *", timezone="Europe/Vienna"),
+        sdk.MultipleCronTriggerTimetable("30 0 * * *", "30 12 * * *", timezone="Europe/Vienna"),
+        sdk.AssetOrTimeSchedule(
+            timetable=sdk.CronTriggerTimetable("30 0 * * *", timezone="Europe/Vienna"), assets=[sdk.Asset("raw")]
+        ),
+        trigger.CronTriggerTimetable("30 0 * * *", timezone="Europe/Vienna"),
+        trigger.MultipleCronTriggerTimetable("30 0 * * *", timezone="Europe/Vienna"),
+    ],
+)
+def test_placeholders_are_in_the_zone_of_a_timetable_that_has_one(schedule):
+    dag = sdk.DAG("nightly", schedule=schedule)
+    run = SimpleNamespace(data_interval_end=datetime(2026, 2, 28, 23, 30, tzinfo=UTC))
+    check = for_run(keyword_check("events", filter="$[yyyymmdd]", window=("${yyyy-mm-dd}", "$[yyyy-mm-dd]")), dag, run)
+    assert (check.filters, check.window) == (("20260301",), ("2026-02-28", "2026-03-01"))
+
+
+def test_a_window_is_the_data_interval_or_two_templates(run_dag, monkeypatch):
+    own = rule("Own", window=["{{ logical_date - macros.timedelta(hours=1) }}", "{{ logical_date }}"])
+    monkeypatch.setenv("AIRFLOW_VAR_EVENT_CHECKS", json.dumps([rule("Shared"), own]))
+    header = HEADER.replace('"checks",', '"checks", schedule=CronDataIntervalTimetable("@hourly", "UTC"),')
+    tasks = """
+    DelayCountOperator(task_id="keywords", **SAMPLE, **TEN_MINUTES, window=("{{ ds }} 10:00", "{{ ds }} 10:25"))
+    DelaySpecOperator(task_id="spec", **SAMPLE, spec="{{ var.value.event_checks }}", window="data_interval")
+    """
+    source = "from airflow.sdk import CronDataIntervalTimetable" + header + tasks
+    tasks = outcomes(run_dag(source, logical_date=datetime(2026, 1, 1, 11, tzinfo=UTC)))
+
+    assert tasks["keywords"].result["count"] == 1
+    hour = {"start": "2026-01-01T10:00:00+00:00", "end": "2026-01-01T11:00:00+00:00"}
+    assert [(result["span"], result["count"]) for result in tasks["spec"].result] == [(hour, 2)] * 2
+
+
+@pytest.mark.parametrize("time", [None, datetime(2026, 1, 1, tzinfo=UTC)])
+def test_a_missing_or_empty_data_interval_is_an_error_that_says_what_to_write(time):
+    run = SimpleNamespace(data_interval_start=time, data_interval_end=time, logical_date=time, run_after=NOW)
+    with pytest.raises(CheckError, match=r"missing or empty.*Give \(start, end\)"):
+        for_run(keyword_check("events", window="data_interval"), sdk.DAG("checks"), run)
 
 
 def test_a_spec_names_its_connections_unless_the_operator_does(run, warehouse):

@@ -1,86 +1,145 @@
 """Counts inside the database.
 
-A passing check should cost one pass over the table, like the query that its author would write by hand. So the first
-query assumes that the table goes on as its first rows begin, and counts whatever would prove that wrong. Only then does
-a more careful one run.
+A passing check should cost one pass over the table, like the query that its author would write by hand. So the query
+assumes that the table goes on as its first rows begin, and also counts whatever would prove that wrong.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from airflow_timeliness.delay.check import Gap, Totals
+from airflow_timeliness.delay.count.clock_table import ClockTable
+from airflow_timeliness.delay.count.column_range import column_range
 from airflow_timeliness.delay.count.query import Query
-from airflow_timeliness.delay.count.readings import quick_reading, thorough_reading
-from airflow_timeliness.delay.count.series import Moment, Series
-from airflow_timeliness.delay.dialects.base import Dialect
+from airflow_timeliness.delay.count.readings import reading_for
+from airflow_timeliness.delay.count.series import Directions, Series, Step
+from airflow_timeliness.delay.dialects.base import Dialect, Reading, TextDialect
 from airflow_timeliness.delay.formats.readers import Epoch
+from airflow_timeliness.delay.micros import Moment
+from airflow_timeliness.delay.result import Totals
+from airflow_timeliness.sql.session import Row
+
+_MOST_READINGS = 3
+
+
+class _UnreadTimes(Exception):
+    """The query came upon values that its reading does not vouch for."""
+
+
+class _TooManyEras(Exception):
+    """The times cover more holidays and changes of the clocks than a query can hold."""
+
+
+def count_in_database(series: Series) -> DatabaseCount | None:
+    """Count, or give None where the engine cannot do so exactly."""
+    dialect = series.engine
+    if not isinstance(dialect, Dialect) or not dialect.has_windows(series.table, series.time):
+        return None
+    in_range = column_range(series)
+    # Ordered by time alone, the NULLs are all at one end. Otherwise one may stand in a gap.
+    minds_nulls = bool(series.order_keys) and not series.window
+    sample = []
+    if isinstance(dialect, TextDialect) and (series.shows_stored_time or (minds_nulls and not dialect.is_columnar)):
+        sample = dialect.sample(series.table, series.time, in_range.conditions)
+    skips_nulls = minds_nulls and (dialect.is_columnar or None in sample)
+    has_ties = not dialect.is_unique(series.table, [*series.partition, *series.order])
+
+    texts = [text for text in sample if text is not None]
+    tried: list[Reading] = []
+    while len(tried) < _MOST_READINGS and (reading := reading_for(series, dialect, texts)) and reading not in tried:
+        tried.append(reading)
+        count = DatabaseCount(Query(series, dialect, reading, in_range, skips_nulls, has_ties))
+        try:
+            return count.run()
+        except _UnreadTimes:
+            texts += count.unread_times()
+        except _TooManyEras:
+            break
+    return None
 
 
 @dataclass
 class DatabaseCount:
     query: Query
-    totals: Totals
-    sql: list[str]
+    totals: Totals = field(init=False)
+    sql: list[str] = field(default_factory=list)
+    _found: dict[str, int] = field(default_factory=dict)
+    _clock_table: ClockTable | None = None
 
     @property
     def method(self) -> str:
         return f"inside {self.query.dialect.name}"
 
-    def largest_gaps(self) -> list[Gap]:
-        self.sql.append(self.query.largest_gaps())
-        return [
-            self.query.series.gap(keys, Moment(int(before), stored_before), Moment(int(after), stored_after))
-            for before, stored_before, after, stored_after, *keys in self.query.dialect.session.rows(self.sql[-1])
-        ]
+    def run(self) -> DatabaseCount:
+        query, series = self.query, self.query.series
+        names, sql = query.totals()
+        # The sum or the least of no rows is NULL.
+        found = self._found = {name: int(value or 0) for name, value in zip(names, self._rows(sql)[0], strict=True)}
+        timed, nulls = found["all_rows"], found.get("null_times", 0)
+        if found["read_rows"] < timed and not query.skips_nulls and not series.window:
+            nulls = int(self._rows(query.null_times())[0][0])
+            timed -= nulls
+        if found["read_rows"] < timed:
+            raise _UnreadTimes
+        if nulls and series.order_keys and not query.skips_nulls:
+            return DatabaseCount(replace(query, skips_nulls=True)).run()
+        for key, column in series.order_keys.items():
+            if found[f"{key}_rows"] < timed:
+                raise series.null_order_error(column)
+        if "earliest_real" in found and isinstance(series.time_format, Epoch):
+            series.time_format.reject_larger_unit(series.time.name, found["earliest_real"], found["latest"])
+        count = self._count_gaps() if timed else len(series.gaps_without_rows())
+        self.totals = Totals(count, timed + nulls, nulls)
+        return self
 
+    def _count_gaps(self) -> int:
+        query, found = self.query, self._found
+        if not query.is_plain:
+            table = ClockTable(query.series.check.clock, query.reading.has_zone, found["earliest"], found["latest"])
+            if not table.fits_a_query:
+                raise _TooManyEras
+            self._clock_table = table
+            found["gaps"], found["far_backward"] = map(int, self._rows(query.measured_gaps(table))[0])
+        if found.get("far_backward"):
+            *steps, backward_partitions = map(int, self._rows(query.directions())[0])
+            if backward_partitions or Directions(*steps).hide_a_gap:
+                raise query.series.backwards_error()
+        return found["gaps"] + found.get("late_starts", 0) + found.get("early_stops", 0)
 
-def count_in_database(series: Series) -> DatabaseCount | None:
-    """Count, or give None where the engine cannot read every time exactly."""
-    dialect = series.engine
-    if not isinstance(dialect, Dialect) or not dialect.has_windows(series.table, series.time):
-        return None
-    if not (reading := thorough_reading(series, dialect)):
-        return None
-    sample = [] if dialect.is_columnar and series.kind.is_time else dialect.sample(series.table, series.time)
-    thorough = Query(
-        series,
-        dialect,
-        reading,
-        skips_nulls=dialect.is_columnar or None in sample,
-        has_ties=not dialect.is_unique(series.table, [*series.partition, *series.order]),
-    )
-    quick = quick_reading(series, dialect, sample)
-    if counted := _count(replace(thorough, reading=quick or reading)):
-        return counted
-    if suspects := [row[0] for row in dialect.session.rows(thorough.suspects())]:
+    def unread_times(self) -> list[str]:
+        """Some of them, if they do fit the format. Those that do not are an error."""
+        series = self.query.series
+        try:
+            suspects = [row[0] for row in self._rows(self.query.suspects())]
+        except _UnreadTimes:
+            return []
         series.time_format.reject_misfits(series.time.name, suspects)
-        return None
-    return _count(thorough) if quick else None
+        return [str(value) for value in suspects]
 
+    def longest_steps(self) -> list[Step]:
+        query, series, has_zone = self.query, self.query.series, self.query.reading.has_zone
+        if not self._found["all_rows"]:
+            return series.gaps_without_rows()
+        rows = self._rows(query.largest_gaps(self._clock_table)) if self._found["gaps"] else []
+        steps = [
+            Step(Moment(int(start), has_zone), Moment(int(end), has_zone), int(length), keys, (before, after))
+            for start, end, length, before, after, *keys in rows
+        ]
+        for name, sql, step in [
+            ("late_starts", query.late_starts, series.late_start),
+            ("early_stops", query.early_stops, series.early_stop),
+        ]:
+            if self._found.get(name):
+                steps += [step(Moment(int(time), has_zone), keys) for time, *keys in self._rows(sql())]
+        return steps
 
-def _count(query: Query) -> DatabaseCount | None:
-    series, session, sql = query.series, query.dialect.session, [query.totals()]
-    try:
-        rows, read, gaps, *others = map(int, session.rows(sql[0])[0])
-    except Exception as error:
-        if not query.dialect.is_bad_value(error):
-            raise
-        session.recover()
-        return None
-    nulls = 0
-    if query.skips_nulls or read < rows:
-        sql.append(query.null_times())
-        nulls = int(session.rows(sql[1])[0][0])
-    timed = rows if query.skips_nulls else rows - nulls
-    if read < timed:
-        return None
-    # Ordered by time alone, the NULLs were all at one end. Otherwise one may have stood in a gap.
-    if timed < rows and series.order_keys:
-        return _count(replace(query, skips_nulls=True))
-    for column in series.order_keys.values():
-        if others.pop(0) < timed:
-            raise series.null_order_error(column)
-    if isinstance(series.time_format, Epoch):
-        series.time_format.reject_larger_unit(series.time.name, *others)
-    return DatabaseCount(query, Totals(count=gaps, rows=timed + nulls, null_times=nulls), sql)
+    def _rows(self, sql: str) -> list[Row]:
+        dialect = self.query.dialect
+        self.sql.append(sql)
+        try:
+            return dialect.session.rows(sql)
+        except Exception as error:
+            if not dialect.is_bad_value(error):
+                raise
+            dialect.session.recover()
+            raise _UnreadTimes from error

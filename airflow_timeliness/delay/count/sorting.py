@@ -8,10 +8,16 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, islice
 from operator import itemgetter
+from typing import NamedTuple
 
+from airflow_timeliness.delay.micros import Moment
 from airflow_timeliness.sql.session import Row
 
-TimedRow = tuple[int, Row]
+
+class TimedRow(NamedTuple):
+    instant: int
+    moment: Moment
+    row: Row
 
 
 def in_time_order(rows: Iterator[TimedRow], most_in_memory: int) -> Iterator[TimedRow]:
@@ -22,10 +28,11 @@ def in_time_order(rows: Iterator[TimedRow], most_in_memory: int) -> Iterator[Tim
         return
     # With no name, SQLite keeps the database in a file that only this process sees and that goes when it is closed.
     with closing(sqlite3.connect("")) as spool:
-        spool.execute("CREATE TABLE spool (micros INTEGER, row BLOB)")
-        spool.executemany("INSERT INTO spool VALUES (?, ?)", ((t, _packed(row)) for t, row in chain(first, rows)))
-        for micros, row in spool.execute("SELECT micros, row FROM spool ORDER BY micros, rowid"):
-            yield micros, pickle.loads(row)
+        spool.execute("CREATE TABLE spool (instant INTEGER, micros INTEGER, has_zone INTEGER, row BLOB)")
+        packed = ((instant, *moment, _packed(row)) for instant, moment, row in chain(first, rows))
+        spool.executemany("INSERT INTO spool VALUES (?, ?, ?, ?)", packed)
+        for instant, micros, has_zone, row in spool.execute("SELECT * FROM spool ORDER BY instant, rowid"):
+            yield TimedRow(instant, Moment(micros, bool(has_zone)), pickle.loads(row))
 
 
 def _packed(row: Row) -> bytes:

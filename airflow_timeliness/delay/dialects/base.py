@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from enum import Enum, auto
 from typing import Any, ClassVar
@@ -41,13 +41,14 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Reading:
-    """SQL that reads a column as ``moment``: exactly, or as NULL where it cannot vouch for a value."""
+    """SQL that reads a column exactly, or as NULL where it cannot vouch for a value."""
 
-    steps: Sequence[Mapping[str, str]]
-    """Expressions by alias. The first step sees the table, each other one the step before, and the last gives
-    ``moment``."""
-    is_timestamp: bool = False
-    """Whether ``moment`` is the engine's own timestamp. Otherwise it is microseconds since 1970."""
+    time: str
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """Expressions by alias. If there are any, they see the table, and ``time`` sees only them."""
+    has_zone: bool = False
+    kind: Kind | None = None
+    """Set if ``time`` is the engine's own timestamp. Otherwise it is microseconds since 1970."""
 
 
 class Engine:
@@ -57,6 +58,7 @@ class Engine:
     opening: ClassVar[Sequence[str]] = ()
     """Statements that begin a transaction, in which writing is refused where the engine can refuse it."""
     ignores_letter_case = False
+    has_instant_literals = False
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -70,21 +72,39 @@ class Engine:
             return Kind.DATE
         return Kind.DECIMAL if isinstance(value, Number) else Kind.TEXT
 
+    def holds_numbers(self, table: Table, column: Column, kind: Kind) -> bool:
+        return kind.is_number
+
     def has_windows(self, table: Table, column: Column) -> bool:
         return not self.session.error_of(table.no_rows(f"DENSE_RANK() OVER (ORDER BY {column.sql})"))
 
+    def literal(self, time: datetime, kind: Kind) -> str:
+        """A time that is given in UTC, to compare with a column of this kind."""
+        if kind is Kind.DATE:
+            return f"DATE '{time:%Y-%m-%d}'"
+        text = f"{time:%Y-%m-%d %H:%M:%S.%f}".removesuffix(".000000")
+        return self.instant_literal(text) if kind is Kind.INSTANT else self.local_literal(text)
+
+    def local_literal(self, text: str) -> str:
+        return f"TIMESTAMP '{text}'"
+
+    def instant_literal(self, utc_text: str) -> str:
+        return f"TIMESTAMP WITH TIME ZONE '{utc_text}+00:00'"
+
 
 class Dialect(Engine, ABC):
-    """An engine whose SQL is tested."""
+    """An engine that counts its own dates, timestamps and numbers."""
 
     ignores_letter_case = True
+    has_instant_literals = True
     kinds: ClassVar[Mapping[Any, Kind]] = {}
     """By the engine's type. Any other is TEXT."""
     text_type = "VARCHAR"
     integer_type = "BIGINT"
+    decimal_type = "DECIMAL(28, 9)"
     float_type = "DOUBLE"
-    is_columnar = False
-    """Whether counting a column's NULLs costs next to nothing."""
+    is_columnar = True
+    """Whether counting a column's NULLs is too cheap to be worth avoiding."""
     fence = ""
     """Ends a subquery whose columns would otherwise be worked out again at each use."""
 
@@ -97,19 +117,10 @@ class Dialect(Engine, ABC):
         return True
 
     def kind_of(self, table: Table, column: Column) -> Kind:
-        return self.kinds.get(self.type_of(table.no_rows(column.sql)), Kind.TEXT)
+        return self.kinds.get(self.type_of(table, column), Kind.TEXT)
 
-    def type_of(self, query: str) -> Any:
-        return self.session.columns(query)[0][1]
-
-    def sample(self, table: Table, column: Column) -> list[str | None]:
-        """The first few values, as text. They only choose the query that is tried first, never its answer."""
-        rows = f"FROM {table.sql}" if self.samples_unfiltered(table) else table.rows()
-        return [row[0] for row in self.session.rows(f"SELECT {self.text(column.sql)} {rows} LIMIT {SAMPLE_ROWS}")]
-
-    def samples_unfiltered(self, table: Table) -> bool:
-        """Finding the filtered rows can take a scan. But a view without its filters may work out all its history."""
-        return False
+    def type_of(self, table: Table, column: Column) -> Any:
+        return table.type_code(column)
 
     def is_unique(self, table: Table, columns: Sequence[Column]) -> bool:
         """Whether these columns are known to have no ties, so that an index alone can give the order."""
@@ -128,55 +139,99 @@ class Dialect(Engine, ABC):
     def rounded(self, number: str) -> str:
         return self.integer(f"FLOOR({number} + 0.5)")
 
-    def concat(self, texts: Sequence[str]) -> str:
-        return " || ".join(texts)
+    def remainder(self, number: str, divisor: int) -> str:
+        return f"({number} % {divisor})"
+
+    def count(self, value: str) -> str:
+        return f"COUNT({value})"
 
     def count_if(self, condition: str) -> str:
-        return f"COUNT(CASE WHEN {condition} THEN 1 END)"
+        return self.count(f"CASE WHEN {condition} THEN 1 END")
 
-    @abstractmethod
-    def matches(self, text: str, regex: str) -> str:
-        """Whether the whole text matches, in this letter case."""
+    def count_read(self, time: str, reading: Reading) -> str:
+        return self.count(time)
+
+    def limit(self, rows: int) -> str:
+        return f"LIMIT {rows}"
 
     @abstractmethod
     def micros(self, time: str, kind: Kind) -> str:
         """A date or time of the engine's own, as microseconds since 1970, whatever the session's zone."""
 
-    @abstractmethod
-    def wall_micros(self, text: str) -> str:
-        """A valid ``yyyy-MM-dd HH:mm:ss``, with or without a T and up to six decimals, as microseconds since 1970."""
-
     def epoch_micros(self, value: str, kind: Kind, epoch: Epoch) -> str:
-        if kind is Kind.TEXT:
-            is_number = self.matches(self.text(value), "-?[0-9]{1,18}([.][0-9]{1,9})?")
-            micros = self.epoch_micros(f"CAST({self.text(value)} AS DECIMAL(28, 9))", Kind.DECIMAL, epoch)
-            return f"CASE WHEN {is_number} THEN {micros} END"
         if kind is Kind.INTEGER:
             micros = f"{self.integer(value)} * {epoch.unit}"
         else:
-            wide_type = self.float_type if kind is Kind.FLOAT else "DECIMAL(28, 9)"
+            wide_type = self.float_type if kind is Kind.FLOAT else self.decimal_type
             micros = self.rounded(f"CAST({value} AS {wide_type}) * {epoch.unit}")
         return f"CASE WHEN {value} BETWEEN {epoch.lowest} AND {epoch.highest} THEN {micros} END"
 
     def time_reading(self, column: str, kind: Kind) -> Reading:
-        return Reading([{"moment": self.micros(column, kind)}])
+        return Reading(self.micros(column, kind), has_zone=kind is Kind.INSTANT)
 
-    def quick_reading(self, text: str, layout: Layout) -> Reading | None:
-        """A cheaper way than regular expressions to read text of one fixed layout, if the engine has one."""
-        return None
-
-    def count_read(self, reading: Reading) -> str:
-        return "COUNT(moment)"
-
-    def longer_than(self, micros: int, reading: Reading) -> str:
-        return f"moment - previous_moment > {micros}"
+    def longer_than(self, start: str, end: str, micros: int, reading: Reading) -> str:
+        if reading.kind:
+            start, end = self.micros(start, reading.kind), self.micros(end, reading.kind)
+        return f"{end} - {start} > {micros}"
 
     def pair(
         self, source: str, partition: Sequence[str], order: Sequence[str], lagged: Sequence[str]
     ) -> dict[str, str]:
-        """Named queries, ending in ``tl_paired``: each row with the ``previous_`` value of each lagged column."""
+        """Named queries, ending in ``tl_paired``: each row, with each lagged column's value ``_before``."""
         window = f"ORDER BY {', '.join(order)}"
         if partition:
             window = f"PARTITION BY {', '.join(partition)} {window}"
-        lags = ",\n       ".join(f"LAG({name}) OVER ({window}) AS previous_{name}" for name in lagged)
+        lags = ",\n       ".join(f"{self.lag(name, window)} AS {name}_before" for name in lagged)
         return {"tl_paired": f"SELECT {source}.*,\n       {lags}\nFROM {source}"}
+
+    def lag(self, value: str, window: str) -> str:
+        return f"LAG({value}) OVER ({window})"
+
+
+class TextDialect(Dialect):
+    """An engine that also reads text."""
+
+    def sample(self, table: Table, column: Column, conditions: Sequence[str]) -> list[str | None]:
+        """The first few values, as text. They only choose the query that is tried first, never its answer."""
+        rows = f"FROM {table.sql}" if self.samples_unfiltered(table) else table.rows(*conditions)
+        text = f"CAST({column.sql} AS {self.text_type})"
+        return [row[0] for row in self.session.rows(f"SELECT {text} {rows} {self.limit(SAMPLE_ROWS)}")]
+
+    def samples_unfiltered(self, table: Table) -> bool:
+        """Finding the filtered rows can take a scan. But a view without its filters may work out all its history."""
+        return False
+
+    def concat(self, texts: Sequence[str]) -> str:
+        return " || ".join(texts)
+
+    def like(self, text: str, pattern: str) -> str:
+        """In this letter case."""
+        return f"{text} LIKE '{pattern}'"
+
+    @abstractmethod
+    def matches(self, text: str, regex: str) -> str:
+        """Whether the whole text matches."""
+
+    @abstractmethod
+    def parsed(self, text: str) -> str:
+        """``yyyy-MM-dd HH:mm:ss`` as a timestamp without a zone. Other text may give anything."""
+
+    def written(self, time: str) -> str:
+        """What ``parsed`` gave, as ``yyyy-MM-dd HH:mm:ss``."""
+        return self.text(time)
+
+    def exact_micros(self, text: str) -> str:
+        """Engines take 30 February or 24:00 for some other time. Writing it back shows that, and costs little."""
+        parsed = self.parsed(text)
+        return f"CASE WHEN {self.written(parsed)} = {text} THEN {self.micros(parsed, Kind.LOCAL)} END"
+
+    def own_reading(self, text: str, layout: Layout) -> Reading | None:
+        """A way to read this layout that is measurably faster here than cutting the text up."""
+        return None
+
+    def epoch_micros(self, value: str, kind: Kind, epoch: Epoch) -> str:
+        if kind is not Kind.TEXT:
+            return super().epoch_micros(value, kind, epoch)
+        is_number = self.matches(self.text(value), "-?[0-9]{1,18}([.][0-9]{1,9})?")
+        micros = super().epoch_micros(f"CAST({self.text(value)} AS {self.decimal_type})", Kind.DECIMAL, epoch)
+        return f"CASE WHEN {is_number} THEN {micros} END"

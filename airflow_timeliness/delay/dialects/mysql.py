@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from airflow_timeliness.delay.dialects.base import Dialect, Engine, Kind
+from airflow_timeliness.delay.dialects.base import Engine, Kind, TextDialect
 from airflow_timeliness.sql.session import Session
 from airflow_timeliness.sql.table import Column, Table
 
 
-class MySQL(Dialect):
+class MySQL(TextDialect):
     name = "MySQL/MariaDB"
     opening = ("START TRANSACTION READ ONLY",)
     kinds: ClassVar[Mapping[Any, Kind]] = {
@@ -21,6 +21,8 @@ class MySQL(Dialect):
         **dict.fromkeys([4, 5], Kind.FLOAT),
         **dict.fromkeys([0, 246], Kind.DECIMAL),
     }
+    is_columnar = False
+    has_instant_literals = False  # A literal is in the session's zone, where it can mean two instants.
     text_type = "CHAR"
     integer_type = "SIGNED"
     fence = "\nLIMIT 18446744073709551615"
@@ -35,12 +37,16 @@ class MySQL(Dialect):
     def has_windows(self, table: Table, column: Column) -> bool:
         return Engine.has_windows(self, table, column)  # MySQL 5.7 has none.
 
+    def text(self, value: str) -> str:
+        # Collations take 't' for 'T', and the digits of other scripts for ours.
+        return f"CAST({value} AS CHAR CHARACTER SET utf8mb4) COLLATE utf8mb4_bin"
+
     def concat(self, texts: Sequence[str]) -> str:
         return f"CONCAT({', '.join(texts)})"
 
     def matches(self, text: str, regex: str) -> str:
         # The # is there because $ also matches before a final line break.
-        return f"CONCAT({text}, '#') REGEXP '(?-i)^{regex}#$'"
+        return f"CONCAT({text}, '#') REGEXP '^{regex}#$'"
 
     def micros(self, time: str, kind: Kind) -> str:
         if kind is Kind.INSTANT:
@@ -48,5 +54,6 @@ class MySQL(Dialect):
             return f"CAST(NULLIF(UNIX_TIMESTAMP({time}), 0) * 1000000 AS SIGNED)"
         return f"TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', {time})"
 
-    def wall_micros(self, text: str) -> str:
-        return self.micros(f"CAST({text} AS DATETIME(6))", Kind.LOCAL)
+    def parsed(self, text: str) -> str:
+        # The sum makes a real date even where the SQL mode allows others.
+        return f"(CAST({text} AS DATETIME) + INTERVAL 0 SECOND)"

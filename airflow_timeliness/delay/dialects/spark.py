@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from airflow_timeliness.delay.dialects.base import Dialect, Kind
-from airflow_timeliness.delay.interval import MICROS_PER_DAY
+from airflow_timeliness.delay.dialects.base import Kind, TextDialect
+from airflow_timeliness.delay.micros import MICROS_PER_DAY
 from airflow_timeliness.sql.session import Session
 from airflow_timeliness.sql.table import Column, Table
 
 
-class Spark(Dialect):
+class Spark(TextDialect):
     name = "Spark SQL"
-    is_columnar = True
     # Otherwise the server gathers a whole result in its own memory before it sends the first row.
-    opening = ("SET spark.sql.thriftServer.incrementalCollect = true",)
+    opening: ClassVar[Sequence[str]] = ("SET spark.sql.thriftServer.incrementalCollect = true",)
     kinds: ClassVar[Mapping[Any, Kind]] = {
         "timestamp": Kind.INSTANT,
         "timestamp_ntz": Kind.LOCAL,
@@ -31,12 +30,15 @@ class Spark(Dialect):
         # The same hook leads to Hive, which lacks this function.
         return not session.error_of("SELECT unix_micros(current_timestamp())")
 
-    def type_of(self, query: str) -> str:
+    def type_of(self, table: Table, column: Column) -> str:
         # The driver calls both kinds of timestamp by one name.
-        return str(self.session.rows(f"DESCRIBE QUERY {query}")[0][1]).partition("(")[0]
+        return str(self.session.rows(f"DESCRIBE QUERY {table.no_rows(column.sql)}")[0][1]).partition("(")[0]
 
-    def sample(self, table: Table, column: Column) -> list[str | None]:
-        return []  # It would take a job of its own, and there is only one query to choose from.
+    def local_literal(self, text: str) -> str:
+        return f"TIMESTAMP_NTZ '{text}'"
+
+    def instant_literal(self, utc_text: str) -> str:
+        return f"TIMESTAMP_LTZ '{utc_text}Z'"
 
     def matches(self, text: str, regex: str) -> str:
         # The # is there because $ also matches before a final line break.
@@ -50,8 +52,8 @@ class Spark(Dialect):
         # Not timestampdiff, which places both times in the session's zone, where some do not exist.
         return self.integer(f"CAST({time} - TIMESTAMP_NTZ '1970-01-01 00:00:00' AS DECIMAL(24, 6)) * 1000000")
 
-    def wall_micros(self, text: str) -> str:
-        return f"unix_micros(CAST({text} || 'Z' AS TIMESTAMP_LTZ))"
+    def parsed(self, text: str) -> str:
+        return f"try_cast({text} AS TIMESTAMP_NTZ)"
 
     def pair(
         self, source: str, partition: Sequence[str], order: Sequence[str], lagged: Sequence[str]
@@ -68,7 +70,7 @@ class Spark(Dialect):
         across = f"OVER (PARTITION BY CASE WHEN is_first OR is_last THEN -1 ELSE slice END ORDER BY {by}, is_last)"
         inner_lags = ", ".join(f"LAG({name}) {within} AS inner_{name}" for name in lagged)
         lags = ", ".join(
-            f"CASE WHEN is_first THEN LAG({name}) {across} ELSE inner_{name} END AS previous_{name}" for name in lagged
+            f"CASE WHEN is_first THEN LAG({name}) {across} ELSE inner_{name} END AS {name}_before" for name in lagged
         )
         return {
             "tl_ranged": f"SELECT /*+ REPARTITION_BY_RANGE({by}) */ * FROM {source}",

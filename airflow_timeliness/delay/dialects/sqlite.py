@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 
-from airflow_timeliness.delay.dialects.base import Dialect, Kind
+from airflow_timeliness.delay.dialects.base import Kind, TextDialect
 from airflow_timeliness.delay.formats.readers import Epoch
 from airflow_timeliness.sql.session import Session
+from airflow_timeliness.sql.table import Column, Table
 
 
-class SQLite(Dialect):
+class SQLite(TextDialect):
     name = "SQLite"
     opening = ("PRAGMA query_only = ON", "BEGIN")
+    is_columnar = False
     text_type = "TEXT"
     integer_type = "INTEGER"
     float_type = "REAL"
@@ -22,6 +24,13 @@ class SQLite(Dialect):
         # The library leaves REGEXP to its host. The sqlite3 shell has one too, so the logged SQL runs there.
         session.connection.create_function("regexp", 2, _regexp, deterministic=True)
 
+    def holds_numbers(self, table: Table, column: Column, kind: Kind) -> bool:
+        first = self.session.rows(f"SELECT typeof({column.sql}) {table.rows(f'{column.sql} IS NOT NULL')} LIMIT 1")
+        return any(row[0] in ("integer", "real") for row in first)
+
+    def like(self, text: str, pattern: str) -> str:
+        return f"{text} GLOB '{pattern.replace('_', '?').replace('%', '*')}'"
+
     def rounded(self, number: str) -> str:
         return self.integer(f"ROUND({number})")
 
@@ -29,13 +38,11 @@ class SQLite(Dialect):
         return f"({text} || '#') REGEXP '^{regex}#$'"
 
     def micros(self, time: str, kind: Kind) -> str:
-        return self.wall_micros(time)
+        return self.integer(f"strftime('%s', {time})") + " * 1000000"
 
-    def wall_micros(self, text: str) -> str:
-        # The date functions keep milliseconds at best, so the fraction is read apart.
-        seconds = self.integer(f"strftime('%s', SUBSTR({text}, 1, 19))")
-        fraction = self.integer(f"SUBSTR(SUBSTR({text}, 21) || '000000', 1, 6)")
-        return f"({seconds} * 1000000 + {fraction})"
+    def parsed(self, text: str) -> str:
+        # Without a modifier, 30 February would come back as it went in.
+        return f"datetime({text}, '+0 days')"
 
     def epoch_micros(self, value: str, kind: Kind, epoch: Epoch) -> str:
         from_integer = super().epoch_micros(self.integer(value), Kind.INTEGER, epoch)

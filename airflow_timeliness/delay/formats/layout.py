@@ -1,13 +1,14 @@
-"""Where the fields of a fixed-width time sit in its text, so that SQL can cut them out."""
+"""Where the fields of a time sit in its text, so that SQL can cut them out."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
 
-from airflow_timeliness.delay.formats.patterns import Piece, split_pattern
-from airflow_timeliness.delay.formats.readers import DatePattern, Iso, TimeFormat, offset_minutes
+from airflow_timeliness.delay.formats.patterns import OFFSET_HOURS, Piece, split_pattern
+from airflow_timeliness.delay.formats.readers import DatePattern, Iso, TimeFormat
 
 # The fields of ISO 8601: what comes before each, and its value where a pattern lacks it.
 _ISO_FIELDS = [
@@ -18,78 +19,85 @@ _ISO_FIELDS = [
     (":", "minute", "00"),
     (":", "second", "00"),
 ]
-_ISO_TEXT = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.(\d{1,6}))?(Z|[+-]\d\d(?::?\d\d)?)?)?")
+_OFFSET = re.compile(rf"Z|{OFFSET_HOURS}(:?[0-5][0-9])?")
+_ISO_TEXT = re.compile(
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2}((?P<separator>[T ])[0-9]{2}:[0-9]{2}"
+    rf"((?P<seconds>:[0-9]{{2}})(?P<fraction>[.][0-9]+)?)?(?P<offset>{_OFFSET.pattern})?)?"
+)
 
 
 @dataclass(frozen=True)
 class Layout:
-    pieces: tuple[Piece, ...]
-    """All but the offset, which can only come last."""
-    offset: Piece | None = None
-    likely_offsets: Mapping[str, int] = field(default_factory=dict)
-    """Their minutes, by their text."""
+    """A head of fixed width that ends with the seconds at most, then any fraction, then any offset."""
+
+    head: tuple[Piece, ...]
+    fraction_width: int = 0
+    is_iso: bool = False
+    """Then the fraction is a dot and any number of digits, or nothing, and its width is the greatest that was seen."""
+    offsets: tuple[str, ...] = ("",)
+    """The offsets to expect, as written. The empty one is a time without a zone."""
 
     @classmethod
-    def of(cls, pieces: Sequence[Piece]) -> Layout | None:
-        offset = pieces[-1] if pieces[-1].field == "offset" else None
-        fixed = tuple(pieces[:-1] if offset else pieces)
-        return cls(fixed, offset) if all(piece.width for piece in fixed) else None
-
-    @classmethod
-    def shared_by(cls, texts: Sequence[str], time_format: TimeFormat) -> Layout | None:
-        """The one layout in which all of a sample is written, if there is one."""
-        layout = None
+    def of(cls, time_format: TimeFormat, texts: Sequence[str]) -> Layout | None:
+        """The layout that suits a format and these values, if there is one."""
         if isinstance(time_format, DatePattern):
-            layout = cls.of(time_format.pieces)
-        elif isinstance(time_format, Iso) and texts and (first := _ISO_TEXT.fullmatch(texts[0])):
-            separator, fraction, offset = first.groups()
-            pattern = "yyyy-MM-dd" + (f"'{separator}'HH:mm:ss" if separator else "")
-            pattern += f".{'S' * len(fraction)}" if fraction else ""
-            pattern += ("X" if len(offset) in (3, 5) else "XXX") if offset else ""
-            layout = cls.of(split_pattern(pattern))
-        if (
-            not layout
-            or not texts
-            or layout.fraction_width > 6
-            or not all(re.fullmatch(layout.regex, t) for t in texts)
-        ):
+            return cls._of_pattern(time_format.pieces, texts)
+        return cls._of_iso(texts) if isinstance(time_format, Iso) else None
+
+    @classmethod
+    def _of_pattern(cls, pieces: Sequence[Piece], texts: Sequence[str]) -> Layout | None:
+        head = list(pieces)
+        offset = head.pop() if head[-1].field == "offset" else None
+        fraction_width = (head.pop().width or 0) if head[-1].field == "fraction" else 0
+        if not all(piece.width and piece.field != "fraction" for piece in head):
             return None
-        if not layout.offset:
-            return layout
-        # The start of a table may show only one side of daylight saving.
-        seen = dict.fromkeys(text[layout.width :] for text in texts)
-        likely = dict.fromkeys(_shifted(offset, hours) for hours in (0, 1, -1) for offset in seen)
-        return replace(
-            layout, likely_offsets={o: offset_minutes(o) for o in likely if re.fullmatch(layout.offset.regex, o)}
-        )
+        if not offset:
+            return cls(tuple(head), fraction_width)
+        start = fraction_width + sum(piece.width or 0 for piece in head)
+        offsets = _with_daylight_saving([text[start:] for text in texts])
+        fitting = tuple(text for text in offsets if re.fullmatch(offset.regex, text))
+        return cls(tuple(head), fraction_width, offsets=fitting) if fitting else None
+
+    @classmethod
+    def _of_iso(cls, texts: Sequence[str]) -> Layout | None:
+        # A value that is in no such form is left for the query to come upon.
+        found = [match.groupdict("") for text in texts if (match := _ISO_TEXT.fullmatch(text))]
+        heads = {(fields["separator"], bool(fields["seconds"])) for fields in found}
+        if len(heads) > 1:
+            return None
+        separator, has_seconds = heads.pop() if heads else (" ", True)
+        pattern = "yyyy-MM-dd" + (f"'{separator}'HH:mm" if separator else "") + (":ss" if has_seconds else "")
+        digits = max((len(fields["fraction"][1:]) for fields in found), default=0)
+        offsets = _with_daylight_saving([fields["offset"] for fields in found]) or [""]
+        return cls(tuple(split_pattern(pattern)), digits, True, tuple(offsets))
 
     @property
     def width(self) -> int:
-        return sum(piece.width or 0 for piece in self.pieces)
+        return sum(piece.width or 0 for piece in self.head)
 
     @property
-    def fraction_width(self) -> int:
-        return sum(piece.width or 0 for piece in self.pieces if piece.field == "fraction")
+    def has_zone(self) -> bool:
+        return self.offsets != ("",)
 
     @property
-    def regex(self) -> str:
-        return "".join(piece.regex for piece in self.pieces) + (f"({self.offset.regex})" if self.offset else "")
+    def mixes_zones(self) -> bool:
+        return self.has_zone and "" in self.offsets
+
+    @property
+    def has_tail(self) -> bool:
+        return self.has_zone or self.fraction_width > 0
 
     @property
     def like(self) -> str:
-        """A LIKE pattern for the length and the literal text, up to the offset."""
-        return "".join("_" * (piece.width or 0) if piece.field else piece.letters for piece in self.pieces)
-
-    @property
-    def is_iso_with_t(self) -> bool:
-        return bool(re.fullmatch(r"yyyy-MM-ddTHH:mm:ss(\.S+)?", "".join(piece.letters for piece in self.pieces)))
+        """A LIKE pattern for the head's width and its literal text."""
+        return "".join("_" * (piece.width or 0) if piece.field else piece.letters for piece in self.head)
 
     @property
     def parts(self) -> list[range | str]:
-        """Cuts from the text and characters of our own that, joined, spell ``yyyy-MM-dd HH:mm:ss`` and a fraction."""
+        """Cuts from the text and characters of our own that, joined, spell ``yyyy-MM-dd HH:mm:ss``."""
         places = self._places()
         parts: list[range | str] = []
-        for before, name, missing in [*_ISO_FIELDS, *([(".", "fraction", "")] if self.fraction_width else [])]:
+        for before, name, missing in _ISO_FIELDS:
             place, last = places.get(name), parts[-1] if parts else None
             if not place:
                 parts.append(before + missing)
@@ -102,20 +110,37 @@ class Layout:
                 parts += [lead, place] if lead else [place]
         return parts
 
-    def offset_text(self, text: str) -> str:
-        return f"SUBSTR({text}, {self.width + 1})"
-
     def _places(self) -> dict[str | None, range]:
         places, start = {}, 1
-        for piece in self.pieces:
+        for piece in self.head:
             places[piece.field] = range(start, start := start + (piece.width or 0))
         return places
 
 
-def cut(text: str, part: range | str) -> str:
-    """SQL for one of a layout's parts."""
-    return f"'{part}'" if isinstance(part, str) else f"SUBSTR({text}, {part.start}, {len(part)})"
+def _with_daylight_saving(seen: Sequence[str]) -> list[str]:
+    """The start of a table may show only one side of it."""
+    offsets = sorted(set(seen))
+    signed = [text for text in offsets if text != "Z" and _OFFSET.fullmatch(text)]
+    shifted = [f"{int(text[:3]) + hours:+03}{text[3:]}" for text in signed for hours in (1, -1)]
+    return list(dict.fromkeys(offsets + [text for text in shifted if _OFFSET.fullmatch(text)]))
 
 
-def _shifted(offset: str, hours: int) -> str:
-    return offset if offset == "Z" else f"{int(offset[:3]) + hours:+03}{offset[3:]}"
+def day_starts(time_format: TimeFormat, day: date) -> list[str]:
+    """For each way to write the format, the text that parts earlier days from this one and later ones.
+
+    Empty if the format's text does not sort by day.
+    """
+    if not isinstance(time_format, DatePattern):
+        return [day.isoformat(), f"{day:%Y%m%d}"] if isinstance(time_format, Iso) else []
+    fields = [(piece.field, piece.width) for piece in time_format.pieces if piece.field]
+    if fields[:3] != [("year", 4), ("month", 2), ("day", 2)]:
+        return []
+    values, text = {"year": day.year, "month": day.month, "day": day.day}, ""
+    for piece in time_format.pieces:
+        # Past the day, only digits stay, which a number such as 202601011000 needs.
+        if not values and not (piece.field and piece.width):
+            break
+        if not piece.width:
+            return []
+        text += f"{values.pop(piece.field, 0):0{piece.width}}" if piece.field else piece.letters
+    return [text]

@@ -1,4 +1,4 @@
-"""Turns a stored value into microseconds since 1970.
+"""Turns a stored value into a moment.
 
 This is the one judge of what fits a format. The SQL of the dialects only ever accepts a part of what is accepted here,
 and leaves every other value to it, which is why the database and the streaming path agree.
@@ -16,11 +16,9 @@ from numbers import Integral
 
 from airflow_timeliness.common.text import quoted
 from airflow_timeliness.delay.formats.patterns import MONTHS, OFFSET_HOURS, WEEKDAYS, split_pattern
-from airflow_timeliness.delay.interval import MICROS_PER_SECOND, MICROSECOND
+from airflow_timeliness.delay.micros import EPOCH, MICROS_PER_SECOND, Moment, datetime_of, micros_of
 from airflow_timeliness.sql.errors import CheckError
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_WALL_EPOCH = EPOCH.replace(tzinfo=None)
 NUMBERS_NEED_A_FORMAT = "numbers need a field format: epoch_seconds, epoch_millis or a pattern such as yyyyMMdd"
 _PRESENT_ERA = range(946_684_800 * MICROS_PER_SECOND, 4_102_444_800 * MICROS_PER_SECOND)  # The years 2000 to 2099.
 _MONTH_NUMBERS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}
@@ -32,15 +30,17 @@ class TimeFormat(ABC):
     name: str
 
     def micros(self, value: object) -> int:
-        """Read one value. A time without a zone is read as if in UTC, so it is compared as written."""
+        return self.read(value).micros
+
+    def read(self, value: object) -> Moment:
         if isinstance(value, str):
             return self._from_text(value.rstrip(" "))  # CHAR(n) pads with spaces.
         if isinstance(value, datetime):
-            return (value - (_WALL_EPOCH if value.utcoffset() is None else EPOCH)) // MICROSECOND
+            return Moment(micros_of(value), value.utcoffset() is not None)
         if isinstance(value, date):
-            return self.micros(datetime.combine(value, time()))
+            return self.read(datetime.combine(value, time()))
         if isinstance(value, bytes | bytearray):
-            return self.micros(value.decode())
+            return self.read(value.decode())
         if isinstance(value, float | Decimal) and math.isfinite(value):
             return self._from_number(value)
         if isinstance(value, Integral) and not isinstance(value, bool):
@@ -52,7 +52,7 @@ class TimeFormat(ABC):
         misfits: dict[str, object] = {}
         for value in values:
             try:
-                self.micros(value)
+                self.read(value)
             except ValueError:
                 misfits[quoted(value if isinstance(value, bytes | int | float) else str(value))] = value
                 if len(misfits) == 5:
@@ -67,10 +67,10 @@ class TimeFormat(ABC):
         return "correct the field format, or leave these rows out with a filter"
 
     @abstractmethod
-    def _from_text(self, text: str) -> int: ...
+    def _from_text(self, text: str) -> Moment: ...
 
     @abstractmethod
-    def _from_number(self, number: Number) -> int: ...
+    def _from_number(self, number: Number) -> Moment: ...
 
 
 class Epoch(TimeFormat):
@@ -80,28 +80,33 @@ class Epoch(TimeFormat):
         # The years 1 to 9999. Milliseconds taken for seconds fall outside, instead of stretching every gap.
         self.lowest = -62_135_596_800 * MICROS_PER_SECOND // unit
         self.highest = 253_402_300_799 * MICROS_PER_SECOND // unit
+        self.placeholders_end = 100_000 * unit
+        """Numbers up to here, such as 0 and -1, often stand for "unknown", and say nothing about the unit."""
 
     def reject_larger_unit(self, column: str, earliest: int, latest: int) -> None:
-        """Seconds taken for milliseconds shrink every gap, so the check would always pass."""
+        """Seconds taken for milliseconds shrink every gap, so the check would always pass.
+
+        ``earliest`` is the earliest time after the placeholders.
+        """
         for other in _NAMED.values():
             factor = other.unit // self.unit
             if factor > 1 and earliest * factor in _PRESENT_ERA and latest * factor in _PRESENT_ERA:
                 raise CheckError(
                     f"read as {self.name}, every time in column {column!r} is early in 1970; "
-                    f"use {other.name}, in which they start on {EPOCH + earliest * factor * MICROSECOND:%Y-%m-%d}"
+                    f"use {other.name}, in which they start on {datetime_of(earliest * factor):%Y-%m-%d}"
                 )
 
-    def _from_text(self, text: str) -> int:
+    def _from_text(self, text: str) -> Moment:
         if not re.fullmatch(r"-?[0-9]{1,18}(\.[0-9]{1,18})?", text):
             raise ValueError(text)
         return self._from_number(Decimal(text))
 
-    def _from_number(self, number: Number) -> int:
+    def _from_number(self, number: Number) -> Moment:
         if not self.lowest <= number <= self.highest:
             raise ValueError(number)
         if isinstance(number, float):
-            return math.floor(number * self.unit + 0.5)
-        return math.floor(number * self.unit + Decimal("0.5"))
+            return Moment(math.floor(number * self.unit + 0.5), True)
+        return Moment(math.floor(number * self.unit + Decimal("0.5")), True)
 
 
 class Iso(TimeFormat):
@@ -112,13 +117,13 @@ class Iso(TimeFormat):
         rf"([T ]([01][0-9]|2[0-3])((:?)[0-9]{{2}}(\5[0-9]{{2}}([.,][0-9]+)?)?)?( ?(Z|{OFFSET_HOURS}(:?[0-5][0-9])?))?)?"
     )
 
-    def _from_text(self, text: str) -> int:
+    def _from_text(self, text: str) -> Moment:
         text = text.upper()
         if not self._shape.fullmatch(text):
             raise ValueError(text)
-        return self.micros(datetime.fromisoformat(text[:11] + text[11:].replace(" ", "")))
+        return self.read(datetime.fromisoformat(text[:11] + text[11:].replace(" ", "")))
 
-    def _from_number(self, number: Number) -> int:
+    def _from_number(self, number: Number) -> Moment:
         raise ValueError(number)
 
     def _advice(self, misfits: list[object]) -> str:
@@ -144,15 +149,15 @@ class DatePattern(TimeFormat):
             "".join(f"(?P<{piece.field}>{piece.regex})" if piece.field else piece.regex for piece in self.pieces),
             re.ASCII,
         )
-        self._has_date = any(piece.field == "year" for piece in self.pieces)
+        self.has_date = any(piece.field == "year" for piece in self.pieces)
 
-    def micros(self, value: object) -> int:
+    def read(self, value: object) -> Moment:
         # A TIME column, which MySQL's drivers give as a length of time.
-        if isinstance(value, time | timedelta) and not self._has_date:
-            value = datetime.combine(EPOCH, value) if isinstance(value, time) else EPOCH + value
-        return super().micros(value)
+        if isinstance(value, time | timedelta) and not self.has_date:
+            value = datetime.combine(EPOCH, value) if isinstance(value, time) else EPOCH.replace(tzinfo=None) + value
+        return super().read(value)
 
-    def _from_text(self, text: str) -> int:
+    def _from_text(self, text: str) -> Moment:
         if not (match := self._regex.fullmatch(text)):
             raise ValueError(text)
         found = match.groupdict().get
@@ -171,24 +176,24 @@ class DatePattern(TimeFormat):
         )
         if (weekday := found("weekday")) and not WEEKDAYS[moment.weekday()].startswith(weekday.lower()):
             raise ValueError(text)
-        return (moment - EPOCH) // MICROSECOND - offset_minutes(found("offset") or "Z") * 60 * MICROS_PER_SECOND
+        return Moment(micros_of(moment) - offset_micros(found("offset") or ""), bool(found("offset")))
 
-    def _from_number(self, number: Number) -> int:
+    def _from_number(self, number: Number) -> Moment:
         if number != int(number):
             raise ValueError(number)
         digits, width = str(int(number)), sum(piece.width or 0 for piece in self.pieces)
         # As numbers, the date 01022026 and the time 000500 have lost their zeros.
-        if self.pieces[0].width == 2 and (len(digits) + 1 == width or not self._has_date):
+        if self.pieces[0].width == 2 and (len(digits) + 1 == width or not self.has_date):
             digits = digits.zfill(width)
         return self._from_text(digits)
 
 
-def offset_minutes(offset: str) -> int:
-    """Read ``Z``, ``+01``, ``+0100`` or ``+01:00``."""
-    if offset == "Z":
+def offset_micros(offset: str) -> int:
+    """Read ``Z``, ``+01``, ``+0100``, ``+01:00`` or nothing."""
+    if offset in ("", "Z"):
         return 0
     minutes = int(offset[1:3]) * 60 + int(offset[3:].lstrip(":") or 0)
-    return -minutes if offset.startswith("-") else minutes
+    return (-minutes if offset.startswith("-") else minutes) * 60 * MICROS_PER_SECOND
 
 
 ISO = Iso()

@@ -18,7 +18,12 @@ from airflow_timeliness.sql.quoting import bracketed
 
 _TEMPLATED = "<templated>"
 # A value that only a run can fill in is taken on trust: one that is known to be good stands in for it.
-_STAND_INS = {"maxinterval": "1 minute", "fieldformat": None, "pass": "= 0", "warn": "= 0", "fail": "= 0"}
+_STAND_INS = {
+    "maxinterval": "1 minute",
+    "window": "data_interval",
+    **dict.fromkeys(["fieldformat", "minrows", "during", "holidays", "timezone"]),
+    **dict.fromkeys(["pass", "warn", "fail"], "= 0"),
+}
 
 
 def names_a_file(spec: object) -> bool:
@@ -80,8 +85,10 @@ def _mask_templates(text: str) -> str:
 
 
 def _with_stand_ins(value: Any, key: str = "") -> Any:
+    if key in _STAND_INS and _TEMPLATED in str(value):
+        return _STAND_INS[key]
     if isinstance(value, dict):
         return {name: _with_stand_ins(item, re.sub("[^a-z]", "", str(name).lower())) for name, item in value.items()}
     if isinstance(value, list):
         return [_with_stand_ins(item, key) for item in value]
-    return _STAND_INS.get(key, value) if isinstance(value, str) and _TEMPLATED in value else value
+    return value

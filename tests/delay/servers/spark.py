@@ -20,7 +20,7 @@ class SparkServer:
 
     def __enter__(self):
         if not (find_spec("pyspark") and find_spec("pyhive")):
-            unavailable("pyspark and the Hive provider (the `spark` extra) are not installed")
+            unavailable("pyspark and the Hive provider are not installed; run `make test-engines`")
         program("java")
         home = Path(find_spec("pyspark").origin).parent
         self.port = free_port()

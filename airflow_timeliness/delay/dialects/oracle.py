@@ -1,0 +1,51 @@
+"""Oracle Database."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from airflow_timeliness.delay.dialects.base import Dialect, Kind
+from airflow_timeliness.delay.micros import MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_SECOND
+from airflow_timeliness.sql.session import Session
+from airflow_timeliness.sql.table import Column, Table
+
+
+class Oracle(Dialect):
+    name = "Oracle"
+    ignores_letter_case = False
+    kinds: ClassVar[Mapping[Any, Kind]] = {
+        **dict.fromkeys(["DB_TYPE_TIMESTAMP_TZ", "DB_TYPE_TIMESTAMP_LTZ"], Kind.INSTANT),
+        # A DATE has a time of day here.
+        **dict.fromkeys(["DB_TYPE_TIMESTAMP", "DB_TYPE_DATE"], Kind.LOCAL),
+        **dict.fromkeys(["DB_TYPE_BINARY_FLOAT", "DB_TYPE_BINARY_DOUBLE"], Kind.FLOAT),
+        "DB_TYPE_NUMBER": Kind.DECIMAL,
+    }
+    text_type = "VARCHAR2(100)"
+    integer_type = "NUMBER(19)"
+    float_type = "BINARY_DOUBLE"
+
+    @classmethod
+    def answers(cls, session: Session) -> bool:
+        # Versions before 12 lack the clause.
+        return not session.error_of("SELECT 1 FROM dual FETCH FIRST 1 ROWS ONLY")
+
+    def type_of(self, table: Table, column: Column) -> Any:
+        return table.type_code(column).name
+
+    def instant_literal(self, utc_text: str) -> str:
+        return f"TIMESTAMP '{utc_text} +00:00'"
+
+    def remainder(self, number: str, divisor: int) -> str:
+        return f"MOD({number}, {divisor})"
+
+    def limit(self, rows: int) -> str:
+        return f"FETCH FIRST {rows} ROWS ONLY"
+
+    def micros(self, time: str, kind: Kind) -> str:
+        # Worked out here, since the driver hands over an instant without its zone.
+        local = f"SYS_EXTRACT_UTC({time})" if kind is Kind.INSTANT else f"CAST({time} AS TIMESTAMP(9))"
+        since = f"({local} - TIMESTAMP '1970-01-01 00:00:00')"
+        units = {"DAY": MICROS_PER_DAY, "HOUR": MICROS_PER_HOUR, "MINUTE": 60 * MICROS_PER_SECOND}
+        terms = [f"EXTRACT({unit} FROM {since}) * {size}" for unit, size in units.items()]
+        return f"({' + '.join(terms)} + FLOOR(EXTRACT(SECOND FROM {since}) * {MICROS_PER_SECOND}))"
