@@ -128,23 +128,24 @@ class Series:
     def _gap(self, step: Step) -> Gap:
         values = dict(zip(self.keys.values(), map(plain, step.keys), strict=False))
         previous_time, time = map(_show, (step.start, step.end), step.stored)
+        has_zone = step.start.has_zone or step.end.has_zone
         return Gap(
             order={} if step.edge else {column.name: values.get(column, time) for column in self.order},
             partition={column.name: values[column] for column in self.partition if column in values},
             previous_time=previous_time,
             time=time,
-            start=self._iso(step.start),
-            end=self._iso(step.end),
+            start=self._iso(step.start, has_zone),
+            end=self._iso(step.end, has_zone),
             micros=step.length,
             length=self.check.clock.describe(step.length),
             edge=step.edge,
         )
 
-    def _iso(self, moment: Moment) -> str | None:
+    def _iso(self, moment: Moment, has_zone: bool) -> str | None:
         clock = self.check.clock
         with suppress(OverflowError, CheckError):
             time = datetime_of(clock.instant(moment)).astimezone(clock.zone)
-            return (time if moment.has_zone or clock.timezone or self.window else time.replace(tzinfo=None)).isoformat()
+            return (time if has_zone or clock.timezone or self.window else time.replace(tzinfo=None)).isoformat()
         return None
 
     def null_order_error(self, column: Column) -> CheckError:

@@ -22,7 +22,7 @@ class SqlServer(Dialect):
         **dict.fromkeys(["decimal", "numeric"], Kind.DECIMAL),
     }
     text_type = "VARCHAR(100)"
-    float_type = "FLOAT"
+    float_type = "DOUBLE PRECISION"
 
     @classmethod
     def answers(cls, session: Session) -> bool:
