@@ -14,7 +14,7 @@ from sqlalchemy import select
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.deliveries.judge import request_digest
 from airflow_timeliness.protocol import CLOSING_KINDS
-from faults.traffic import CHANNELS, INTERVAL, STATED
+from faults.traffic import CHANNELS, INTERVAL, STATED, channels_of
 
 STORED_ONCE = "Every acknowledged delivery is stored once"
 STORED_OUTAGES = "The stored outages are those that the deliveries show"
@@ -130,7 +130,7 @@ class Books:
         violations = []
         for outage in told:
             closing = [alert.id for alert in by_outage[outage.id] if alert.kind in CLOSING_KINDS]
-            heard_last = {self._heard_last.get((channel, outage.id)) for channel in CHANNELS}
+            heard_last = {self._heard_last.get((channel, outage.id)) for channel in channels_of(outage.source)}
             if len(closing) != bool(outage.ended_at) or (closing and heard_last != set(closing)):
                 violations.append(
                     f"the outage {outage.id} is closed by {closing}, and channels last heard {heard_last}"
@@ -151,7 +151,7 @@ class Books:
         return Finding(len(raised), [f"{o.source} has {n} for {o.ended_at}" for o, n in raised.items() if n != 1])
 
     def _reached(self):
-        wanted = [(channel, alert.id) for alert in self._alerts for channel in CHANNELS]
+        wanted = [(channel, alert.id) for alert in self._alerts for channel in channels_of(alert.source)]
         lost = [f"alert {id_} never reached {channel}" for channel, id_ in wanted if not self._received[channel, id_]]
         return Finding(len(self._alerts), lost)
 

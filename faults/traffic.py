@@ -35,6 +35,10 @@ SOURCES = {f"{habit}_{number}": gaps for habit, (many, gaps) in _HABITS.items() 
 STATED = {"from_a_task", *(name for name in SOURCES if not name.startswith("learned"))}
 
 
+def channels_of(source):
+    return CHANNELS if source in STATED else ["default"]
+
+
 class Traffic:
     def __init__(self, cluster, seed):
         self.cluster, self.seed = cluster, seed

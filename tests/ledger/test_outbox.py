@@ -5,6 +5,7 @@ import pytest
 from airflow_timeliness import protocol
 from airflow_timeliness.ledger.alerts import outbox
 from airflow_timeliness.ledger.alerts import settle as settling
+from airflow_timeliness.ledger.sources.skips import skip_source
 from airflow_timeliness.ledger.views.health import health
 from tests.support.world import DAILY
 
@@ -104,3 +105,25 @@ def test_the_alerts_of_a_monitor_that_is_gone_fall_to_the_one_that_runs(world):
     for minute in range(2, 9):
         world.sweep(f"5 06:0{minute}", monitor="other")
     assert len(lease(world, monitor="other")) == 1
+
+
+def test_a_monitor_of_the_first_release_gets_every_alert_under_a_kind_that_it_knows(world):
+    world.watch(DAILY | {"escalate": {"after": "1 hour", "notify": ["default"]}})
+    world.sweep("5 07:01")
+    skip_source(world.ledger, "orders", by="ada")
+    as_it_asks = protocol.Lease.model_validate({"monitor": "monitor", "channel": "default", "token": "first"})
+    alerts = outbox.lease(world.ledger, as_it_asks).alerts
+    assert [alert.kind for alert in alerts] == ["missed", "still_missing", "arrived_late"]
+    assert alerts[-1].summary.startswith("Resolved: orders was skipped")
+    for alert in alerts:
+        settle(world, alert)
+    assert [alert.messages[0].in_words() for alert in world.alerts()] == ["sent"] * 3
+
+
+def test_a_second_monitor_does_not_overtake_what_the_first_is_sending(world):
+    miss(world)
+    world.watch({"mode": "time_between", "interval": "1 minute"}, source="rates")
+    lease(world)
+    world.deliver()
+    world.sweep("5 06:02:30")
+    assert [alert.source for alert in lease(world, token="second")] == ["rates"]
