@@ -191,10 +191,6 @@ class Rule(BaseModel):
     def target(self) -> Target | None:
         return target_of(self.asset, self.dag, self.task)
 
-    def time_counted(self, start: datetime, end: datetime) -> timedelta:
-        """How much of the time between two moments counts under this rule."""
-        return end - start
-
     def as_mapping(self) -> dict[str, Any]:
         """The rule in its standard spelling, without the keys that have their default."""
         return {"mode": self.mode} | self.model_dump(mode="json", exclude_defaults=True)
@@ -389,10 +385,6 @@ class TimeBetween(Rule):
         """None if its clock never stops."""
         stops = self.during != Hours() or self.holidays != DaysOff()
         return ActiveTime(self.during, self.zone, self.holidays) if stops else None
-
-    def time_counted(self, start: datetime, end: datetime) -> timedelta:
-        clock = self.active_time()
-        return clock.between(start, end) if clock else end - start
 
     def in_words(self, form: str = "At most {} between deliveries") -> str:
         during = f", counted {self.during.in_words()} {self.timezone}" if self.during != Hours() else ""

@@ -48,13 +48,13 @@ class Backtest:
 def backtest(arrivals: Iterable[Arrival], rule: Rule, skips: Sequence[Skip] = ()) -> Backtest:
     """Judge arrivals, oldest first, as if the rule had been in force and enabled all along."""
     late, waits, counted_wait, next_due = [], [], timedelta(0), None
-    for _, judgement, _ in judge(arrivals, rule.model_copy(update={"enabled": True}), skips):
+    for _, judgement, state in judge(arrivals, rule.model_copy(update={"enabled": True}), skips):
         at, due, next_due = judgement.delivered_at, judgement.against, judgement.next_due
         if due and judgement.status is Status.DELAYED:
             late.append(Late(at, due.expected_at, due.deadline))
         elif due:
             waits.append((due.deadline - at).total_seconds())
-            counted_wait += rule.time_counted(at, due.deadline)
+            counted_wait += state.schedule.time_between(at, due.deadline)
     judged = len(late) + len(waits)
     return Backtest(
         rule=rule,

@@ -71,7 +71,8 @@ class CalendarSchedule(Schedule[CalendarMemory]):
             memory = memory.model_copy(update={"late_at": arrival.at if late else None})
             return Step(due, memory, self._reason(due, verdict, delayed=delayed), advice)
         memory = memory.having_met(arrival.at, None if delayed else due.expected_at - arrival.at)
-        return Step(self.advance(due, due.expected_at, memory), memory, self._reason(due, verdict, delayed=delayed))
+        following = self.advance(due, due.expected_at, memory)
+        return Step(following, memory, self._reason(due, verdict, delayed=delayed), meets_a_slot=True)
 
     def _verdict(self, arrival: Arrival, period: _Period, memory: CalendarMemory, late: bool) -> _Verdict:
         """``late`` is a Delayed delivery, or one that follows closely on a Delayed one which met no slot."""
@@ -111,7 +112,8 @@ class CalendarSchedule(Schedule[CalendarMemory]):
             memory = memory.having_met(arrival.at, None)
         pending = self._first_unmet(oldest.expected_at, met_ahead)
         still_ahead = tuple(sorted(slot for slot in met_ahead if slot > pending.expected_at))
-        return Step(pending, memory.model_copy(update={"met_ahead": still_ahead}), self._reason(due, verdict))
+        memory = memory.model_copy(update={"met_ahead": still_ahead})
+        return Step(pending, memory, self._reason(due, verdict), meets_a_slot=verdict.meets)
 
     def _verdict_on_oldest(self, at: datetime, period: _Period) -> _Verdict:
         slot, previous = period.due.expected_at, period.previous.expected_at
@@ -224,8 +226,14 @@ class CalendarSchedule(Schedule[CalendarMemory]):
         waits_from = min(window_opens(previous.expected_at, slot, self.calendar.zone), slot - DAY / 4)
         return moment >= slot or (moment > previous.deadline and moment >= waits_from)
 
-    def share_met(self, pending: Due, following: Due, delivered_at: datetime) -> float:
-        return float(following.expected_at > pending.expected_at)
+    def share_met(self, pending: Due, step: Step[CalendarMemory], delivered_at: datetime) -> float:
+        return float(step.meets_a_slot)
+
+    def still_due(self, pending: Due, memory: CalendarMemory) -> Due:
+        return self.start(pending.expected_at, memory)
+
+    def counts_in_any_order(self, pending: Due) -> bool:
+        return self._overlaps(pending)
 
     def skip_around(self, pending: Due, now: datetime, memory: CalendarMemory) -> Skip:
         skip = super().skip_around(pending, now, memory)

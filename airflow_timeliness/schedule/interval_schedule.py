@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 import pendulum
@@ -34,11 +34,13 @@ class IntervalSchedule(Schedule[None]):
 
     def advance(self, pending: Due, moment: datetime, memory: None) -> Due:
         since = pending.expected_at
-        passed = self.active_time.between(since, moment) if self.active_time else moment - since
-        steps = max(passed // self.interval.longest, 0)
+        steps = max(self.time_between(since, moment) // self.interval.longest, 0)
         while (slot := self._intervals_after(since, steps)) <= moment:
             steps += 1
         return Due(slot)
+
+    def time_between(self, earlier: datetime, later: datetime) -> timedelta:
+        return self.active_time.between(earlier, later) if self.active_time else later - earlier
 
     def _intervals_after(self, moment: datetime, count: int) -> datetime:
         if self.active_time:

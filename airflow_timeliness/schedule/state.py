@@ -116,7 +116,7 @@ class SourceState:
 
     def at(self, now: datetime, skips: Sequence[Skip]) -> Self:
         """A sweep has found all deliveries until now. What is still missing is told."""
-        state = self.noticing(now)
+        state = self._still_due(now, skips).noticing(now)
         outage = state.outage
         if outage is None or not state.is_overdue(now):
             return state
@@ -191,7 +191,7 @@ class SourceState:
         if not self.rule.enabled:
             state = replace(self, last_delivered_at=max(at, last or at))
             return state, Judgement(at, Status.NOT_TRACKED, None, None, "The source is not enabled.")
-        if last and at < last:
+        if last and at < last and not (self.due and self.schedule.counts_in_any_order(self.due)):
             return self, Judgement(at, Status.IN_TIME, self.due, self.due, "A later delivery was recorded before it.")
 
         status = Status.DELAYED if self.is_overdue(at) else Status.IN_TIME
@@ -204,9 +204,10 @@ class SourceState:
             state, open_due = replace(state, warned_of=None), outage.uncounted
         elif step.due != self.due:
             state = self._unwarned(at, was_met=True)
-        met = self.schedule.share_met(open_due, step.due, at) if open_due else 0
+        met = self.schedule.share_met(open_due, step, at) if open_due else 0
+        latest = max(at, last or at)
         state = replace(
-            state, due=step.due, memory=step.memory, status=status, last_delivered_at=at, advice=step.advice
+            state, due=step.due, memory=step.memory, status=status, last_delivered_at=latest, advice=step.advice
         )
         # An asset event can be older than the source, but nothing was due before watching began.
         state = state._not_due_before(self.since)._past(skips)._outage_revised(Ending.WITHDRAWN, now or at, skips)
@@ -337,6 +338,13 @@ class SourceState:
         state = state if has_started else state.restarted(since)._past(skips)
         last_delivered_at = state.last_delivered_at or self.last_delivered_at
         return replace(state, since=since, status=self.status, last_delivered_at=last_delivered_at)
+
+    def _still_due(self, now: datetime, skips: Sequence[Skip]) -> Self:
+        """A stored deadline may have gone from the calendar since, through an upgrade or a newly declared holiday."""
+        if self.outage or self.due is None or not self.is_overdue(now):
+            return self
+        due = self.schedule.still_due(self.due, self.memory)
+        return self if due == self.due else replace(self, due=due, advice="")._past(skips)
 
     def _not_due_before(self, moment: datetime) -> Self:
         if self.due is None or not self.is_overdue(moment):

@@ -100,6 +100,8 @@ class Step(Generic[Memory]):
     """Why the delivery did or did not meet a deadline."""
     advice: str = ""
     """A change to the rule that this delivery suggests."""
+    meets_a_slot: bool = False
+    """For a calendar. The slot need not be the pending one."""
 
 
 class Schedule(ABC, Generic[Memory]):
@@ -136,12 +138,24 @@ class Schedule(ABC, Generic[Memory]):
         room = min((following.expected_at - expected_at) / 2, timedelta(hours=12))
         return Skip(max(expected_at - room, min(now, expected_at)), expected_at + room)
 
-    def share_met(self, pending: Due, following: Due, delivered_at: datetime) -> float:
-        """How much of a deadline a delivery has met, from 0 to 1, by moving the pending one to the following one.
+    def still_due(self, pending: Due, memory: Memory) -> Due:
+        """The pending deadline, or what takes its place if the same rule no longer has it."""
+        return pending
+
+    def counts_in_any_order(self, pending: Due) -> bool:
+        """Whether a delivery can still meet a deadline when a later one was recorded before it."""
+        return False
+
+    def time_between(self, earlier: datetime, later: datetime) -> timedelta:
+        """On the rule's clock, which may stop outside its hours."""
+        return later - earlier
+
+    def share_met(self, pending: Due, step: Step[Memory], delivered_at: datetime) -> float:
+        """How much of a deadline a delivery has met, from 0 to 1, by moving the pending one on.
 
         Where each delivery sets the next deadline, ten in quick succession meet no more than the last alone would.
         """
-        moved, ahead = following.expected_at - pending.expected_at, following.expected_at - delivered_at
+        moved, ahead = (self.time_between(since, step.due.expected_at) for since in (pending.expected_at, delivered_at))
         return min(moved / max(ahead, timedelta.resolution), 1) if moved > timedelta(0) else 0
 
     def recall(self, arrivals: Sequence[tuple[Arrival, bool]]) -> Memory | None:

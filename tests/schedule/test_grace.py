@@ -81,6 +81,13 @@ def test_a_run_that_is_repeated_in_time_fills_its_hole(run_type):
     assert (watch.missed, watch.pending_hour) == ([], 4)
 
 
+def test_runs_that_are_recorded_out_of_order_meet_their_slots():
+    watch = Watch(SLOW)
+    watch.run(1, 70)
+    watch.run(0, 129)
+    assert (watch.pending_hour, watch.state.last_delivered_at) == (2, MONDAY + 130 * MINUTE)
+
+
 def test_neither_a_backfill_nor_repeats_meet_slots_to_come():
     watch = Watch(SLOW)
     for days in range(1, 30):

@@ -1,0 +1,68 @@
+"""Grace and hours, as stories in the ledger."""
+
+from datetime import timedelta
+
+import pytest
+
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.sources.skips import skip_source
+from airflow_timeliness.ledger.views.report import get_report
+from tests.support.world import DAILY, at
+
+MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
+OFFICE = {"mode": "time_between", "interval": "20 minutes", "during": "mon-fri 09:00-17:00"}
+
+
+def tally(world):
+    [orders] = get_report(world.ledger, at("1 00:00"), world.now, name="orders").sources
+    return orders.deadlines_met, orders.deadlines_missed
+
+
+def test_one_failed_run_among_slow_ones_is_missed_when_its_own_grace_is_over(world):
+    world.watch({"mode": "cron", "cron": "@hourly", "grace": "5 hours"}, "5 00:30")
+    world.watch(DAILY, source="other")
+    world.deliver("5 01:00", source="other")
+    for hour in range(1, 12):
+        slot = at("5 00:00") + hour * HOUR
+        assert world.sweep(slot + 2 * HOUR + MINUTE).claimed == (hour == 6)
+        if hour != 3:
+            world.deliver(slot + 130 * MINUTE, task=world.run(slot, slot + HOUR))
+    assert [(alert.kind, alert.deadline) for alert in world.alerts()] == [
+        ("missed", at("5 08:00")),
+        ("arrived_late", at("5 08:00")),
+    ]
+    assert (world.standing().deadline, tally(world)) == (at("5 17:00"), (10, 1))
+
+
+def test_a_late_batch_of_asset_events_does_not_hide_the_evenings_miss(world):
+    world.watch({"mode": "daily", "time": "22:00", "asset": "rates"})
+    world.asset_event("5 21:00")
+    world.sweep("6 22:01")
+    for moment in ("7 00:30:00", "7 00:30:01"):
+        world.asset_event(moment)
+        world.sweep(world.now if world.now > at(moment) else moment)
+    world.sweep("7 22:01")
+    assert world.kinds() == ["missed", "arrived_late", "missed"]
+
+
+def test_nights_and_weekends_are_neither_missed_nor_met(world):
+    world.watch(OFFICE, "9 16:30")
+    for moment in ("9 16:40", "9 16:50"):
+        world.deliver(moment)
+    assert [world.sweep(moment).claimed for moment in ("10 12:00", "12 09:10", "12 09:11")] == [0, 0, 1]
+    world.sweep("13 09:00")
+    assert tally(world) == (1, 24)
+    skip_source(world.ledger, "orders", by="ada", reason="repair", end=at("13 20:00"))
+    assert world.standing().deadline == at("14 09:10")
+
+
+@pytest.mark.parametrize(("pending", "missed"), [("2027-09-24T06:00", "2027-09-26T06:00"), ("2027-09-22T06:00",) * 2])
+def test_a_stored_deadline_that_the_calendar_no_longer_has_is_not_missed(world, pending, missed):
+    """The first version moved Saudi Arabia's holiday to the Friday, and its memory was a list."""
+    world.watch({"mode": "weekly", "time": "06:00", "weekdays": "sun-thu", "holidays": "SA"}, "2027-09-21T12:00")
+    stored = {"expected_at": at(pending), "deadline": at(pending), "wake_at": at(pending), "memory": [60.0]}
+    with world.engine.begin() as db:
+        db.execute(tables.source.update().values(stored))
+    for moment in (at(pending), at("2027-09-26T06:00")):
+        world.sweep(moment + MINUTE)
+    assert [(alert.kind, alert.deadline) for alert in world.alerts()] == [("missed", at(missed))]
