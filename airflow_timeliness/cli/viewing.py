@@ -29,7 +29,7 @@ def status(args: Namespace) -> None:
             tell(f"{standing.source}: {standing.cause.text}. {standing.cause.url}")
         if standing.rule_error:
             tell(f"Warning: {standing.rule_error} The rule shown stays in force.")
-        if standing.advice and (standing.overdue or standing.mode == "learned"):
+        if standing.advice and standing.overdue:
             tell(f"{standing.source}: {standing.advice}")
     for problem in health(ledger).problems:
         tell(f"Warning: {problem}")

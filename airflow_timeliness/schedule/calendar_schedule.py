@@ -220,7 +220,7 @@ class CalendarSchedule(Schedule[CalendarMemory]):
     def advance(self, pending: Due, moment: datetime, memory: CalendarMemory) -> Due:
         return self._first_unmet(self.calendar.after(moment), set(memory.met_ahead))
 
-    def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
+    def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime, memory: CalendarMemory) -> bool:
         previous, slot = self._period_of(pending).previous, pending.expected_at
         # Not the whole window of slots less than a day apart: work in the evening would wait until the morning.
         waits_from = min(window_opens(previous.expected_at, slot, self.calendar.zone), slot - DAY / 4)

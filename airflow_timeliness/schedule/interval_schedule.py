@@ -47,7 +47,7 @@ class IntervalSchedule(Schedule[None]):
             return self.active_time.add(moment, self.interval.exact * count)
         return self.interval.added_to(moment, self.zone, count)
 
-    def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
+    def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime, memory: None) -> bool:
         return False
 
     def skip_around(self, pending: Due, now: datetime, memory: None) -> Skip:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 from airflow_timeliness.rules.calendars import window_opens
@@ -39,8 +39,15 @@ class LearnedSchedule(Schedule[Experience | None]):
         assert memory is not None, "a learned deadline comes from experience"
         return self.learner.expect_after(memory, moment, pending)
 
-    def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
-        opens = window_opens(last_delivered_at, pending.expected_at, self.rule.zone)
+    def is_current(
+        self, pending: Due, last_delivered_at: datetime, moment: datetime, memory: Experience | None
+    ) -> bool:
+        if memory and (rhythm := self.learner.rhythm(memory)):
+            # Work waits for the delivery nearest to it, and during a rest it makes do with the last.
+            gap = rhythm.active_gap(self.learner.local.gap(last_delivered_at, pending.expected_at))
+            opens = pending.expected_at - timedelta(seconds=gap / 2)
+        else:
+            opens = window_opens(last_delivered_at, pending.expected_at, self.rule.zone)
         return last_delivered_at < opens <= moment
 
     def recall(self, arrivals: Sequence[tuple[Arrival, bool]]) -> Experience | None:

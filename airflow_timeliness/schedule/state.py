@@ -82,7 +82,7 @@ class SourceState:
         if due_within is not None:
             return self.due.expected_at <= moment + due_within
         skips_ended = [skip.lasts_until for skip in skips if skip.lies_between(self.last_delivered_at, moment)]
-        return self.schedule.is_current(self.due, max([self.last_delivered_at, *skips_ended]), moment)
+        return self.schedule.is_current(self.due, max([self.last_delivered_at, *skips_ended]), moment, self.memory)
 
     def upcoming(self, skips: Sequence[Skip] = ()) -> Iterator[Due]:
         """The pending deadline and those that follow it, without end."""
@@ -195,7 +195,7 @@ class SourceState:
             return self, Judgement(at, Status.IN_TIME, self.due, self.due, "A later delivery was recorded before it.")
 
         status = Status.DELAYED if self.is_overdue(at) else Status.IN_TIME
-        after_break = last is not None and (last < self.since <= at or any(s.lies_between(last, at) for s in skips))
+        arrival, after_break = _among_breaks(arrival, last, self.since, skips)
         step = self.schedule.deliver(self.due, self.memory, arrival, after_break=after_break)
         state, open_due = self, self.due
         if status is Status.DELAYED and (outage := self.outage_until(at, skips)):
@@ -236,7 +236,27 @@ class SourceState:
         due = self._reworked(self.rule, self.since, history, skips)._not_due_before(now)._past(skips).due
         return replace(self, due=due) if due and due.deadline < self.due.deadline else self
 
+    def relearning(self, skip: Skip, history: History, skips: Sequence[Skip], now: datetime) -> Self:
+        """After a skip is declared or cancelled: learn again, if it reaches back over deliveries.
+
+        That opens no outage and ends none, so the pending deadline stays where either it or the new one has passed.
+        """
+        if not self.has_learned_from(skip):
+            return self
+        replayed = self.replayed(history, skips)
+        keeps_deadline = self.is_overdue(now) or replayed.is_overdue(now)
+        return replace(self, memory=replayed.memory, due=self.due if keeps_deadline else replayed.due)
+
+    def has_learned_from(self, skip: Skip) -> bool:
+        last = self.last_delivered_at
+        return self.schedule.learns and self.due is not None and last is not None and skip.starts_at <= last
+
     # Other rules and other histories
+
+    def completed(self, history: History, skips: Sequence[Skip]) -> Self:
+        """Fill in what an earlier version did not remember. The pending deadline stays."""
+        memory = self.schedule.completed(self.memory, lambda: self.replayed(history, skips).memory)
+        return self if memory is self.memory else replace(self, memory=memory)
 
     def under(self, rule: Rule, history: History, skips: Sequence[Skip], now: datetime) -> Self:
         """Change the rule. That opens no outage, and ends one only if the new rule would not have had it."""
@@ -330,6 +350,13 @@ class SourceState:
         arrivals = history(rule, schedule_of(rule).lookback)
         state = self.blank(rule, min(since, arrivals[0].at) if arrivals else since)
         has_started = False
+        lasts = [None, *(arrival.at for arrival in arrivals)]
+        earlier = [
+            _among_breaks(arrival, last, since, skips) for arrival, last in zip(arrivals[:-1], lasts, strict=False)
+        ]
+        if (memory := state.schedule.recall(earlier)) is not None:
+            state = replace(state, memory=memory, last_delivered_at=arrivals[-2].at)
+            has_started, arrivals = arrivals[-2].at >= since, arrivals[-1:]
         for arrival in arrivals:
             if not has_started and arrival.at > since:
                 state = state.restarted(since)._past(skips)
@@ -381,6 +408,16 @@ def _escalates_at(rule: Rule, outage: Outage, now: datetime, skips: Sequence[Ski
     if rule.escalate is None or outage.escalated_at or outage.acknowledged_at:
         return None
     return _outside_skips(max(rule.escalate.after.added_to(outage.due.deadline, rule.zone), now), skips)
+
+
+def _among_breaks(
+    arrival: Arrival, last: datetime | None, since: datetime, skips: Sequence[Skip]
+) -> tuple[Arrival, bool]:
+    """The arrival, marked if it lies in a skip, and whether a skip or a time of being disabled came since the last."""
+    at = arrival.at
+    if any(skip.lies_between(at, at) for skip in skips):
+        arrival = replace(arrival, is_skipped=True)
+    return arrival, last is not None and (last < since <= at or any(skip.lies_between(last, at) for skip in skips))
 
 
 def _outside_skips(moment: datetime, skips: Sequence[Skip]) -> datetime:

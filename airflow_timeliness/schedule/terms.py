@@ -125,7 +125,7 @@ class Schedule(ABC, Generic[Memory]):
         """The first slot expected after the moment, if nothing is delivered until then."""
 
     @abstractmethod
-    def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime) -> bool:
+    def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime, memory: Memory) -> bool:
         """Whether work at the moment should wait for the pending delivery, or make do with the last one."""
 
     def skip_around(self, pending: Due, now: datetime, memory: Memory) -> Skip:

@@ -25,7 +25,8 @@ def request_digest(*identity: object) -> str:
 
 def deliver(source: LockedSource, arrival: Arrival, **facts: Any) -> dict[str, Any]:
     """The arrival may lie in the past. ``facts`` are further columns of the delivery. Returns its row."""
-    source.state, judgement = source.state.deliver(arrival, source.skips, source.now)
+    state = source.state.completed(source.history, source.skips)
+    source.state, judgement = state.deliver(arrival, source.skips, source.now)
     if judgement.status is Status.IN_TIME and arrival.at < source.stored["valid_from"]:
         _withdraw_ended_outage(source, arrival)
     row = delivery_columns(arrival, judgement) | facts | {"source_id": source.id, "recorded_at": source.now}

@@ -35,7 +35,9 @@ _rule, _skip = tables.rule.c, tables.skip.c
 _RULES = select(_rule.id, _rule.body, _rule.has_variable).where(_rule.id.in_(bindparam("ids", expanding=True)))
 _OUTAGES = select(tables.outage).where(tables.outage.c.id.in_(bindparam("ids", expanding=True)))
 _SKIPS = select(_skip.source_id, _skip.starts_at, _skip.ends_at, _skip.cancelled_at).where(
-    _skip.source_id.in_(bindparam("ids", expanding=True))
+    _skip.source_id.in_(bindparam("ids", expanding=True)),
+    # A cancelled skip still holds for the time before, unless all of it was past when it was declared.
+    _skip.cancelled_at.is_(None) | (_skip.declared_at <= _skip.ends_at),
 )
 
 

@@ -12,6 +12,7 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.sources.rulebook import current_rule_text, rule_reader
+from airflow_timeliness.ledger.sources.source import skips_of
 from airflow_timeliness.ledger.sources.stored_state import latest_arrivals
 from airflow_timeliness.rules.models import Learned, Rule
 from airflow_timeliness.rules.parsing import stored_rule
@@ -27,9 +28,10 @@ class Recorded:
 @reads
 def recorded(tx: Transaction, name: str, limit: int) -> Recorded:
     """The latest deliveries of every run type, since it is for the rule on trial to ignore some."""
-    of_source, skip = source_id(tx, name), tables.skip.c
-    skips = tx.db.execute(select(skip.starts_at, skip.ends_at, skip.cancelled_at).where(skip.source_id == of_source))
-    return Recorded(skips=[Skip(*row) for row in skips], arrivals=latest_arrivals(tx, of_source, Learned(), limit))
+    of_source = source_id(tx, name)
+    return Recorded(
+        skips=skips_of(tx, [of_source])[of_source], arrivals=latest_arrivals(tx, of_source, Learned(), limit)
+    )
 
 
 @reads

@@ -90,4 +90,5 @@ def _outcomes(errors: Ints, weights: Floats, blur: float) -> tuple[Floats, Float
 
 @cache
 def _kernel(blur: float) -> Floats:
-    return np.diff(np.tanh(np.arange(-_REACH, _REACH + 1) * np.log(_GRID_STEP) / blur / 2)) / 2
+    logistic: Floats = np.tanh(np.arange(-_REACH, _REACH + 1) * np.log(_GRID_STEP) / blur / 2) / 2
+    return np.diff(logistic)

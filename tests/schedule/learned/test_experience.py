@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_timeliness import replay
+from airflow_timeliness.rules.models import Learned
+from airflow_timeliness.schedule.backtest import judge
 from airflow_timeliness.schedule.learned import Experience
-from airflow_timeliness.schedule.terms import Arrival, Run
+from airflow_timeliness.schedule.terms import Arrival, Run, Skip
 from tests.schedule.learned.histories import (
     DAY,
     HOUR,
@@ -135,3 +137,11 @@ def test_a_delivery_stamped_before_the_last_counts_as_simultaneous():
 def test_nothing_is_expected_before_the_first_delivery():
     with pytest.raises(ValueError, match="before its first delivery"):
         Source().learner.expect(Experience())
+
+
+def test_a_replay_leads_to_the_state_that_the_deliveries_did_one_by_one():
+    arrivals = [Arrival(moment) for moment in scattered(every(4 * HOUR, days(60, is_weekday)), hours=0.1)]
+    skips = [Skip(at("2024-02-13 00:00"), at("2024-02-15 00:00"))]
+    *_, (_, _, live) = judge(arrivals, Learned(), skips)
+    replayed = live.replayed(lambda *_: arrivals, skips)
+    assert (replayed.memory, replayed.due) == (live.memory, live.due)

@@ -100,7 +100,7 @@ def likeness(lengths: Ints, length: int) -> Floats:
 
 def _alike_weekdays(days: Ints, waits: Ints, is_near: Flags) -> Flags:
     """Leaves out the weekdays whose usual wait at this time is clearly not that of today's weekday."""
-    own = days % 7 == 0
+    own: Flags = days % 7 == 0
     if np.count_nonzero(own) < 2 and not is_near[own].any():
         return ~own  # One silence that had begun long before this time may have been an outage.
     by_week = np.full(GAPS_REMEMBERED_DAYS, _ABSENT)
