@@ -4,15 +4,18 @@ BIN := .venv/bin
 MYSQL := $(shell pkg-config --exists libmariadb 2>/dev/null || pkg-config --exists mysqlclient 2>/dev/null && echo ,mysql)
 DEV := .venv/.dev$(MYSQL)
 OLDEST := .venv-oldest
+# The warehouses' engines and providers take 4 GB, so they have environments of their own.
+ENGINES := .venv-engines
+TRINO := .venv-trino
 DBT := .venv-dbt
 
-.PHONY: demo test lint schema test-wheel test-spark bench faults
+.PHONY: demo test lint schema test-wheel test-engines bench bench-engines faults
 
 demo: .venv/.demo
 	@exec $(BIN)/python -u -m demo
 
 test: lint $(DBT)/bin/dbt
-	$(BIN)/pytest -n 3 --dist loadgroup -m "not spark"
+	$(BIN)/pytest -n 3 --dist loadgroup -m "not engines"
 
 lint: $(DEV)
 	$(BIN)/ruff check .
@@ -32,8 +35,20 @@ test-wheel: $(DEV)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) dist/*.whl
 	TIMELINESS_AIRFLOW_BIN=$(CURDIR)/$(OLDEST)/bin $(BIN)/pytest tests/end_to_end/test_main_job.py
 
-test-spark: $(DEV) .venv/.spark-dev
-	$(BIN)/pytest -m spark
+test-engines: $(ENGINES)/.installed $(TRINO)/opt
+	$(ENGINES)/bin/pytest -m engines tests/delay
+
+bench-engines: $(ENGINES)/.installed $(TRINO)/opt
+	$(ENGINES)/bin/python -m benchmarks.delay_count speed --engines clickhouse trino
+
+$(ENGINES)/.installed: pyproject.toml | $(DEV)
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(ENGINES)
+	$(BIN)/uv pip install --quiet --python $(ENGINES) --editable ".[engines-dev]"
+	@touch $@
+
+# By its file, since the package otherwise asks for a Java of its own, which Arm lacks.
+$(TRINO)/opt:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(TRINO) "$$(micromamba search --channel conda-forge trino-server=434 | awk '$$1 == "URL" {print $$2}')"
 
 bench: $(DEV)
 	$(BIN)/python -m benchmarks.scale
