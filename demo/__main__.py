@@ -42,6 +42,7 @@ def make_home(home: Path, port: int) -> None:
     elif home.exists() and any(home.iterdir()):
         raise SystemExit(f"{home} is not empty, and is not an earlier demo's home.")
     shutil.copytree(EXAMPLES, home / "dags", ignore=shutil.ignore_patterns(NEEDS_CONNECTIONS, "__pycache__"))
+    shutil.copy(Path(__file__).parent / "dags" / "erp.py", home / "dags")
     (home / MARKER).write_text(str(os.getpid()))
     settings = {
         "AIRFLOW_HOME": str(home),
@@ -75,9 +76,11 @@ def watch(standalone: subprocess.Popen[bytes], home: Path, url: str) -> None:
     if standalone.poll() is not None:
         return
     # Airflow reads its settings when it is imported.
+    from airflow_timeliness.common.addresses import incident_url
     from airflow_timeliness.ledger.alerts.listing import list_alerts
     from airflow_timeliness.ledger.db.transactions import airflow_ledger
-    from demo.seed import seed, start_story
+    from airflow_timeliness.ledger.views.incidents import get_incident
+    from demo.seed import seed, start_stories
 
     seed(airflow_ledger())
     password = json.loads((home / "simple_auth_manager_passwords.json.generated").read_text())["admin"]
@@ -85,15 +88,24 @@ def watch(standalone: subprocess.Popen[bytes], home: Path, url: str) -> None:
         f"\nAirflow is at {url}\nLog in as admin with the password {password}\n\n"
         "The source orders delivers every minute. partner_feed delivers once and then stops, so its alert\n"
         "will show here in about two minutes. Trigger the DAG partner_feed then, to see it arrive late.\n\n"
+        "The task erp_extract.pull fails. That puts a dashboard at risk at once, and then makes four sources late,\n"
+        "as one incident. Clear the task to see them come back.\n\n"
         f"In another terminal, try: {os.path.relpath(home / 'airflow')} timeliness status\nCtrl-C stops the demo.\n"
     )
-    shown = 0
+    shown, told = 0, set()
     while standalone.poll() is None:
-        start_story(airflow_ledger())
+        start_stories(airflow_ledger())
         for alert in reversed(list_alerts(airflow_ledger(), limit=100)):
-            if alert.id > shown:
+            # As on a channel, an incident's alerts of one kind are told once.
+            news = (alert.incident_id or -alert.id, alert.kind)
+            if alert.id > shown and news not in told:
                 print(f"{alert.raised_at:%H:%M:%S %Z}  ALERT {alert.kind}: {alert.summary}")
-                shown = alert.id
+                if alert.incident_id and not alert.closed_at:
+                    incident = get_incident(airflow_ledger(), alert.incident_id)
+                    held_up = f" It holds up {incident.holds_up + 1} sources." if incident.holds_up else ""
+                    print(f"{'':14}Why: {incident.cause.text}.{held_up} {incident_url(incident.id)}")
+            shown = max(shown, alert.id)
+            told.add(news)
         time.sleep(1)
 
 

@@ -12,16 +12,18 @@ from zoneinfo import ZoneInfo
 import yaml
 
 from airflow_timeliness.cli.history_file import read_history_file
-from airflow_timeliness.ledger.db.transactions import Ledger
+from airflow_timeliness.ledger.airflow.dag_states import latest_runs
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads
 from airflow_timeliness.ledger.sources.rulebook import set_rule
 from airflow_timeliness.ledger.sources.skips import skip_source
 from airflow_timeliness.ledger.transfer.history_import import import_history
 from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery
 from airflow_timeliness.ledger.views.status import get_status, list_statuses
+from airflow_timeliness.lineage.facts import State
 
 HERE = Path(__file__).parent
 WEEK = timedelta(weeks=1)
-# Other sources' alerts would get in the way of partner_feed's.
+# Other sources' alerts would get in the way of the stories'.
 QUIET_START = timedelta(minutes=30)
 PARTNER_FEED = {
     "mode": "time_between",
@@ -29,6 +31,13 @@ PARTNER_FEED = {
     "owner": "partner-desk",
     "tags": ["partners"],
     "description": "The partner's price file. Trigger the DAG partner_feed to deliver it.",
+}
+ERP = {
+    "raw.erp": (timedelta(minutes=2), {"owner": "erp-team"}),
+    "mart.sales": (timedelta(minutes=2), {"owner": "shop-team"}),
+    "mart.stock": (timedelta(minutes=2), {"owner": "shop-team"}),
+    "mart.invoices": (timedelta(minutes=2), {"owner": "finance-data"}),
+    "dashboard.finance": (timedelta(hours=1), {"owner": "finance-data", "warn_before": "2 hours"}),
 }
 
 
@@ -42,10 +51,21 @@ def seed(ledger: Ledger) -> None:
             skip_source(ledger, source, by="demo", reason="The demo started just before this deadline.")
 
 
-def start_story(ledger: Ledger) -> None:
-    """partner_feed gets its rule once it has delivered, so that on a slow machine too it is in time first."""
-    if any(one.source == "partner_feed" and not one.has_variable for one in list_statuses(ledger)):
+def start_stories(ledger: Ledger) -> None:
+    """Each gets its rules once its DAG has run, so that it plays the same on a slow machine."""
+    has_variable = {one.source: one.has_variable for one in list_statuses(ledger)}
+    if has_variable.get("partner_feed") is False:
         set_rule(ledger, "partner_feed", json.dumps(PARTNER_FEED), by="demo")
+    if "raw.erp" not in has_variable and _extract_has_failed(ledger):
+        for source, (due_in, keys) in ERP.items():
+            rule = {"mode": "daily", "time": f"{ledger.clock() + due_in:%H:%M}", "asset": source, "tags": ["erp"]}
+            set_rule(ledger, source, json.dumps(rule | keys), by="demo")
+
+
+@reads
+def _extract_has_failed(tx: Transaction) -> bool:
+    runs = latest_runs(tx.db, ["erp_extract"], tx.now(), 1).get("erp_extract", [])
+    return any(run.task("pull").state is State.FAILED for run in runs)
 
 
 def give_past(ledger: Ledger, source: str, times: Sequence[datetime], zone: ZoneInfo) -> None:

@@ -11,15 +11,19 @@ import psutil
 from tests.support.servers import free_port, wait_for
 
 
-def test_the_demo_shows_its_one_alert_and_stops_cleanly(tmp_path):
+def test_the_demo_plays_its_stories_and_stops_cleanly(tmp_path):
     home, output = tmp_path / "home", tmp_path / "terminal.txt"
     command = [sys.executable, "-u", "-m", "demo", "--home", home, "--port", str(free_port())]
     with output.open("w") as terminal:
         demo = subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=terminal, stderr=terminal)
     try:
-        wait_for(lambda: "ALERT" in output.read_text() or demo.poll() is not None, "an alert", timeout=600, pause=1)
+        wait_for(
+            lambda: output.read_text().count("Why: ") >= 3 or demo.poll() is not None, "alerts", timeout=600, pause=1
+        )
         text = output.read_text()
-        assert re.findall(r"ALERT (\w+): (\S+)", text) == [("missed", "partner_feed")], text
+        alerts = [("at_risk", "dashboard.finance"), ("missed", "partner_feed"), ("missed", "raw.erp")]
+        assert sorted(re.findall(r"ALERT (\w+): (\S+)", text)) == alerts, text
+        assert len(re.findall(r"Why: erp_extract.pull failed .* It holds up 5 sources", text)) == 2, text
 
         url, password = re.search(r"Airflow is at (\S+)", text)[1], re.search(r"password (\S+)", text)[1]
         assert httpx.post(f"{url}/auth/token", json={"username": "admin", "password": password}, timeout=60).is_success
