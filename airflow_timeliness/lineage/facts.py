@@ -12,6 +12,7 @@ from typing import NamedTuple
 from airflow_timeliness.lineage.cause import CauseKind
 from airflow_timeliness.lineage.estimates import Lags
 from airflow_timeliness.lineage.outline import Node
+from airflow_timeliness.schedule.terms import has_passed
 
 
 class State(StrEnum):
@@ -56,6 +57,11 @@ class DagFacts:
     arrived: Mapping[Node, datetime] = field(default_factory=dict)
     """The assets and aliases that have come for its next run."""
 
+    @property
+    def is_started_from_outside(self) -> bool:
+        """As a habit, so that its schedule does not say when it will next run."""
+        return sum(run.run_type in ("manual", "operator_triggered") for run in self.runs) > 1
+
     @cached_property
     def last_worked_at(self) -> datetime | None:
         return max((task.ended_at for run in self.runs for task in run.tasks.values() if task.ended_at), default=None)
@@ -75,7 +81,7 @@ class SourceFacts:
     ignore_runs: Sequence[str] = ()
 
     def is_overdue(self, now: datetime) -> bool:
-        return self.deadline is not None and self.deadline < now
+        return self.deadline is not None and has_passed(self.deadline, now)
 
 
 @dataclass(frozen=True)

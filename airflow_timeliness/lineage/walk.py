@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from airflow_timeliness.lineage.cause import Cause, CauseKind
 from airflow_timeliness.lineage.estimates import Eta, Spread
-from airflow_timeliness.lineage.facts import Facts, RunFacts, State
+from airflow_timeliness.lineage.facts import Facts, RunFacts, State, TaskFacts
 from airflow_timeliness.lineage.graph import Graph
 from airflow_timeliness.lineage.outline import WHOLE_RUN, AssetCondition, Node, StartsAfter, TaskOutline
 from airflow_timeliness.lineage.prospect import (
@@ -158,7 +158,10 @@ class Walk:
         ways = [self._run_due(node.name, dag.next_run_at)] if dag.next_run_at else []
         if condition:
             ways.append((yield from self._met(condition, node.name)))
-        ways += yield from self._each(self.graph.makers(node))
+        triggers = self.graph.makers(node)
+        ways += yield from self._each(triggers)
+        if not triggers and dag.is_started_from_outside:
+            ways.append(unknown(self.now))
         return any_of(ways) if ways else unknown(self.now, Cause(kind=CauseKind.NO_RUN, dag_id=node.name))
 
     def _halt(self, dag_id: str) -> Prospect | None:
@@ -191,7 +194,7 @@ class Walk:
         dag = self.facts.dag(node.name)
         since_success = []
         for run in dag.runs:
-            task = run.task(node.task_id)
+            task = self._task(node, run)
             if task.state is State.SUCCESS:
                 if task.ended_at and self.now - task.ended_at < _SETTLING:
                     return Prospect(Eta.at(self.now))
@@ -208,13 +211,21 @@ class Walk:
         next_run = yield (self._in_run, node, None)
         return after_dead_end(ended, next_run) if ended else next_run
 
+    def _task(self, node: Node, run: RunFacts) -> TaskFacts:
+        """A run whose last tasks were all skipped is green, yet delivers nothing."""
+        task = run.task(node.task_id)
+        if node.task_id == WHOLE_RUN and task.state is State.SUCCESS:
+            states = {run.task(task_id).state for task_id in self.graph.dag(node.name).leaves}
+            return task._replace(state=State.SKIPPED) if states == {State.SKIPPED} else task
+        return task
+
     def _in_run(self, node: Node, run_id: str | None) -> Step:
         """Of a task's success in one run, or with ``None`` in the run that is yet to be created."""
         run = next((run for run in self.facts.dag(node.name).runs if run.run_id == run_id), None)
         outline = self.graph.dag(node.name).task(node.task_id)
         if run is None:
             return (yield from self._yet_to_start(node, outline, None))
-        task, is_active = run.task(node.task_id), run.task(WHOLE_RUN).state in _ACTIVE
+        task, is_active = self._task(node, run), run.task(WHOLE_RUN).state in _ACTIVE
         if task.state is State.SUCCESS:
             return Prospect(Eta.at(self.now))
         if node.task_id == WHOLE_RUN and is_active:
@@ -226,7 +237,7 @@ class Walk:
         return (yield from self._yet_to_start(node, outline, run))
 
     def _dead_end(self, node: Node, outline: TaskOutline, run: RunFacts) -> Step:
-        task = run.task(node.task_id)
+        task = self._task(node, run)
         if task.state is State.FAILED and node.task_id != WHOLE_RUN:
             awaited = yield from self._awaited(node, outline, run.due_at)
             kind = CauseKind.GAVE_UP if outline.awaits else CauseKind.FAILED

@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from airflow.models.dagrun import DagRun
 
 from airflow_timeliness.ledger.sources.skips import skip_source
 from airflow_timeliness.lineage.estimates import Lags
@@ -117,3 +118,11 @@ def test_what_is_left_of_a_step_depends_on_how_long_it_has_taken():
     assert lags.remaining(timedelta(minutes=5)).likely == timedelta(minutes=9)
     assert lags.remaining(timedelta(minutes=20)).likely == timedelta(minutes=50)
     assert lags.remaining(timedelta(minutes=114)).likely == timedelta(minutes=100)
+
+
+def test_the_schedule_of_a_dag_that_is_usually_started_from_outside_is_no_risk(erp):
+    erp.change("erp_extract", next_dagrun_create_after=at("6 02:00"))
+    erp.watch("raw.erp", "04:30")
+    assert erp.cause("raw.erp", "5 00:10").startswith("no run of erp_extract was created; the next is due on Tue")
+    erp.update(DagRun, {"dag_id": "erp_extract"}, run_type="manual")
+    assert not erp.status("raw.erp", "5 00:11").at_risk

@@ -226,3 +226,10 @@ def test_a_user_learns_nothing_of_a_dag_that_they_may_not_read(erp):
     seen = [get_status(ledger, "dashboard"), incident, incident_picture(ledger, incident.id)]
     assert seen[0].cause.text == "something is wrong in a DAG that you may not see"
     assert [view for view in seen if "erp_extract" in view.model_dump_json() or "pull" in view.model_dump_json()] == []
+
+
+def test_a_green_run_that_skipped_its_last_task(pipelines):
+    pipelines.deploy(chain_dag("load", NIGHTLY, "check", "copy"))
+    pipelines.world.watch(DAILY | {"dag": "load"})
+    pipelines.run("load", "5 02:00", check=1, copy=("skipped", 0))
+    assert pipelines.cause("orders", "5 06:01") == "load.copy was skipped at 02:01 UTC"

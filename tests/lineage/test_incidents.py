@@ -147,7 +147,7 @@ def test_a_search_for_causes_that_fails_or_hangs_costs_no_alert(erp, monkeypatch
 def test_with_no_causes_for_half_an_hour_nothing_stays_hidden_behind_a_source_that_is_back(erp, monkeypatch):
     fail_and_miss(erp)
     monkeypatch.setattr("airflow_timeliness.ledger.causes.examine.read_facts", None)
-    for time in ("06:02", "06:40"):
+    for time in ("06:02", "06:03", "06:40"):
         erp.world.sweep(f"5 {time}")
     assert len(told(erp)) == 3
     mend(erp)

@@ -19,11 +19,13 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads
 from airflow_timeliness.lineage.diagnosis import diagnose
 from airflow_timeliness.lineage.walk import Walk
+from airflow_timeliness.schedule.terms import has_passed
 
 log = logging.getLogger(__name__)
 
-# After so long without a look, what was found before must no longer keep a source in an incident, or at risk.
-_TRUSTED_FOR = timedelta(minutes=30)
+# After so long and so many surveys without a result, what was found before must no longer keep a source in an
+# incident, or at risk. Time alone would not do, as another process may have served the sweeps in between.
+_TRUSTED_FOR, _MOST_UNANSWERED = timedelta(minutes=30), 3
 _source, _outage = tables.source.c, tables.outage.c
 
 Changes = dict[int, Stored | None]
@@ -37,7 +39,8 @@ class Examiner:
     """How long a sweep waits for each of its two looks."""
     seconds_with_alerts_waiting: float = 1
     seen: Seen = field(default_factory=Seen)
-    unanswered_since: datetime | None = None
+    unanswered: list[datetime] = field(default_factory=list)
+    """When the first few surveys began that have had no result since the last that did."""
     explaining: Lock = field(default_factory=Lock)
     surveying: Lock = field(default_factory=Lock)
 
@@ -52,17 +55,19 @@ def explain_misses(ledger: Ledger, now: datetime) -> None:
 def survey(ledger: Ledger, now: datetime, *, alerts_are_waiting: bool) -> None:
     """After the claim: follow the causes of the sources that are out, and see which others are at risk."""
     examiner = ledger.kept(Examiner)
-    examiner.unanswered_since = examiner.unanswered_since or now
+    examiner.unanswered = [*examiner.unanswered, now][:_MOST_UNANSWERED]
 
     def look() -> None:
         changes, seen = _surveyed(ledger, examiner.seen, now)
         if changes:
             outlooks.store(ledger, changes)
-        examiner.seen, examiner.unanswered_since = seen, None
+        examiner.seen, examiner.unanswered = seen, []
 
     seconds = examiner.seconds_with_alerts_waiting if alerts_are_waiting else examiner.seconds
     _beside(look, examiner.surveying, seconds, queue=False)
-    if (since := examiner.unanswered_since) and now - since > _TRUSTED_FOR:
+    unanswered = examiner.unanswered
+    if len(unanswered) == _MOST_UNANSWERED and now - unanswered[0] > _TRUSTED_FOR:
+        examiner.seen = Seen()
         outlooks.forget_all(ledger)
 
 
@@ -88,7 +93,9 @@ def _beside(work: Callable[[], None], turn: Lock, seconds: float, *, queue: bool
 def _untold(tx: Transaction, now: datetime) -> list[str]:
     query = select(_source.name).outerjoin(tables.outage, _outage.id == _source.outage_id)
     return list(
-        tx.db.scalars(query.where(_source.wake_at <= now, _source.deadline < now, _outage.alerted_at.is_(None)))
+        tx.db.scalars(
+            query.where(_source.wake_at <= now, has_passed(_source.deadline, now), _outage.alerted_at.is_(None))
+        )
     )
 
 

@@ -17,7 +17,7 @@ from airflow_timeliness.lineage.estimates import Lags
 from airflow_timeliness.lineage.facts import DagFacts, Facts, SourceFacts, State
 from airflow_timeliness.lineage.history import LOOKBACK, Delivered, source_lags, task_lags
 from airflow_timeliness.lineage.outline import WHOLE_RUN, Node
-from airflow_timeliness.schedule.terms import Status
+from airflow_timeliness.schedule.terms import Status, has_passed
 
 # What is usual changes slowly, and reading it costs ten times as much as reading the present.
 _PAST_KEEPS_FOR = timedelta(hours=1)
@@ -63,7 +63,9 @@ def _is_running(dag: DagFacts) -> bool:
 
 def _overdue(tx: Transaction, now: datetime) -> dict[str, SourceFacts]:
     """A cause names the late source at its root, which may sit on a side branch."""
-    rows = tx.db.execute(select(_source.name, _source.expected_at, _source.deadline).where(_source.deadline < now))
+    rows = tx.db.execute(
+        select(_source.name, _source.expected_at, _source.deadline).where(has_passed(_source.deadline, now))
+    )
     return {name: SourceFacts(expected_at, deadline) for name, expected_at, deadline in rows}
 
 

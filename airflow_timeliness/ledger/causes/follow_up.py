@@ -20,6 +20,7 @@ from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.lineage.grouping import Member, root_of, stays
 from airflow_timeliness.lineage.outline import Node
 from airflow_timeliness.schedule.state import SourceState
+from airflow_timeliness.schedule.terms import has_passed
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,9 @@ _MEMBERS = (
     select(_member.id, _member.incident_id, _member.source_id, _member.outage_id, _member.leads)
     .add_columns(_member.root.label("root_before"), _outlook.root, _outlook.cause)
     .add_columns(_outlook.root_source, _outlook.holds_up)
-    .outerjoin_from(tables.incident_member, tables.outlook, _outlook.source_id == _member.source_id)
+    .add_columns((_source.outage_id.is_(None) & _source.warned_of.is_(None)).label("is_back"))
+    .join_from(tables.incident_member, tables.source)
+    .outerjoin(tables.outlook, _outlook.source_id == _member.source_id)
     .where(_member.left_at.is_(None))
     .order_by(_member.id)
 )
@@ -61,7 +64,7 @@ def _warn(ledger: Ledger, now: datetime) -> int:
 def _to_warn_of(tx: Transaction, now: datetime) -> dict[int, datetime]:
     query = select(_outlook.source_id, _outlook.deadline).where(
         _outlook.warn_at <= now,
-        _outlook.deadline >= now,
+        ~has_passed(_outlook.deadline, now),
         _source.id == _outlook.source_id,
         _source.warned_of.is_(None),
     )
@@ -77,7 +80,9 @@ def _regroup(ledger: Ledger, now: datetime) -> int:
     of_members: Changes = {}
     leaving: dict[int, int] = {}
     for incident in open_incidents:
-        rows = members[incident.id]
+        # An import can end an outage with no alert, as the other Airflow has sent that.
+        of_members |= {row.id: {"left_at": now} for row in members[incident.id] if row.is_back}
+        rows = [row for row in members[incident.id] if not row.is_back]
         views = [
             Member(row.leads, Node.from_key(row.root_before), Node.from_key(row.root) if row.root else None)
             for row in rows

@@ -15,6 +15,7 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction
 from airflow_timeliness.lineage.outline import Node
 from airflow_timeliness.lineage.walk import Walk
+from airflow_timeliness.schedule.terms import has_passed
 
 _source = tables.source.c
 
@@ -35,7 +36,7 @@ class Seen:
         busy = dag_states.busy_dags(tx.db, newest_run if self.newest_run is None else self.newest_run)
         # A run that was busy at the last look may have failed since.
         restless = [Node("dag", id_) for id_ in {*busy, *self.busy_dags, *dag_states.stalled_dags(tx.db, now)}]
-        overdue = tx.db.scalars(select(_source.name).where(_source.deadline < now))
+        overdue = tx.db.scalars(select(_source.name).where(has_passed(_source.deadline, now)))
         names = set(atlas.graph.sources_downstream([*restless, *(Node("source", name) for name in overdue)]))
         names.update(name for name, until in self.calm_until.items() if until <= now and name in atlas.watched)
         if atlas is not self.atlas:

@@ -20,6 +20,7 @@ from airflow_timeliness.ledger.db.transactions import Transaction, batches
 from airflow_timeliness.ledger.sources.visibility import readable_dags
 from airflow_timeliness.lineage.cause import Cause, CauseKind
 from airflow_timeliness.rules.parsing import stored_rule
+from airflow_timeliness.schedule.terms import has_passed
 
 Readable = Callable[[str], bool]
 """Whether the reader may see the DAG with that id."""
@@ -46,7 +47,7 @@ class ShownCause(BaseModel):
 
 def is_at_risk(now: datetime) -> ColumnElement[bool]:
     """For a query that has the source table."""
-    return (_source.deadline >= now) & exists().where(HAS_OUTLOOK, _outlook.at_risk).correlate(tables.source)
+    return ~has_passed(_source.deadline, now) & exists().where(HAS_OUTLOOK, _outlook.at_risk).correlate(tables.source)
 
 
 def dag_reader(tx: Transaction) -> Readable:

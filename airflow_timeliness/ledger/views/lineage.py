@@ -19,6 +19,7 @@ from airflow_timeliness.ledger.views.causes import is_at_risk
 from airflow_timeliness.ledger.views.incidents import Incident, incident_with_root
 from airflow_timeliness.lineage.outline import Node
 from airflow_timeliness.lineage.picture import lay_out
+from airflow_timeliness.schedule.terms import has_passed
 
 
 class Box(BaseModel):
@@ -85,7 +86,10 @@ def _source_boxes(tx: Transaction, names: list[str]) -> dict[str, Box]:
     """Of those that exist and that the reader may see."""
     source, rule, now = tables.source.c, tables.rule.c, tx.now()
     status = case(
-        (~rule.enabled, "not_tracked"), (source.deadline < now, "late"), (is_at_risk(now), "at_risk"), else_="in_time"
+        (~rule.enabled, "not_tracked"),
+        (has_passed(source.deadline, now), "late"),
+        (is_at_risk(now), "at_risk"),
+        else_="in_time",
     )
     query = select(source.name, status).where(rule.id == source.rule_id, shown(tx, source.name))
     boxes = {}
