@@ -202,7 +202,7 @@ class SourceState:
             state = replace(self, outage=outage).ending_outage(Ending.DELIVERED, at, skips)
             # The alert of the late arrival ends a warning too.
             state, open_due = replace(state, warned_of=None), outage.uncounted
-        elif step.due != self.due:
+        elif step.due.deadline != self.warned_of:
             state = self._unwarned(at, was_met=True)
         met = self.schedule.share_met(open_due, step, at) if open_due else 0
         latest = max(at, last or at)

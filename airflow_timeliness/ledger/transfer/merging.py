@@ -262,4 +262,4 @@ def _carry_on(source: LockedSource, theirs: SourceState, *, is_behind: bool) -> 
         source.state = own.corrected_to(continued, skips, now)
     else:
         source.events += [OutageEnded(own.outage, now, Ending.WITHDRAWN)] if own.outage else []
-        source.state = continued
+        source.state = replace(continued, warned_of=own.warned_of)
