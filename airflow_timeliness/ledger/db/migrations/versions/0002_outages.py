@@ -30,6 +30,7 @@ def upgrade() -> None:
     add_incidents()
     add_following_and_policies()
     add_marks()
+    drop_advice_to_learned_sources()
 
 
 def downgrade() -> None:
@@ -297,3 +298,7 @@ def add_following_and_policies() -> None:
 
 def add_marks() -> None:
     extend("source", *optional(marks=sa.JSON))
+
+
+def drop_advice_to_learned_sources() -> None:
+    run("UPDATE timeliness_source SET advice = '' WHERE advice LIKE 'This source delivers several times a day%'")
