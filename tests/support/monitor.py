@@ -9,17 +9,21 @@ from airflow_timeliness.ledger.task_verbs import TASK_VERBS
 from airflow_timeliness.notifications.dispatch import dispatch
 
 
-@pytest.fixture
-def monitor(local_world):
+def monitor_of(world):
     """Runs a monitor with the given channels at `when`, and then once a minute for `more` minutes."""
 
     def call(verb, request):
-        answer = TASK_VERBS[verb](local_world.ledger, type(request).model_validate_json(request.model_dump_json()))
+        answer = TASK_VERBS[verb](world.ledger, type(request).model_validate_json(request.model_dump_json()))
         return answer.model_dump(mode="json")
 
     def run(when, more=0, seconds=30, dag_id="monitor", **channels):
         for moment in [when, *[timedelta(minutes=1)] * more]:
-            local_world.sweep(moment, channels=channels, monitor=dag_id)
+            world.sweep(moment, channels=channels, monitor=dag_id)
             dispatch(TimelinessHook(transport=call), dag_id, channels, {}, seconds=seconds)
 
     return run
+
+
+@pytest.fixture
+def monitor(local_world):
+    return monitor_of(local_world)
