@@ -126,6 +126,9 @@ def get_cli_commands() -> list[GroupCommand]:
             ),
         ),
         _command(
+            "discovering.discover", "Print rules for the DAGs and assets that are not watched, as a file to import"
+        ),
+        _command(
             "transferring.export",
             "Write the rules and skips to a file, for git or for another Airflow",
             Arg(("file",), nargs="?", default="-", help="Default: standard output"),

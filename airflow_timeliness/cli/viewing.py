@@ -7,6 +7,7 @@ from argparse import Namespace
 from airflow_timeliness.cli.terminal import command, moment, show, tell
 from airflow_timeliness.ledger.alerts.listing import list_alerts
 from airflow_timeliness.ledger.db.transactions import airflow_ledger
+from airflow_timeliness.ledger.views.coverage import get_progress
 from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.ledger.views.history import list_deliveries
 from airflow_timeliness.ledger.views.status import SourceStatus, get_status, list_statuses
@@ -27,10 +28,14 @@ def status(args: Namespace) -> None:
     for standing in standings:
         if standing.cause and standing.cause.kind is not CauseKind.UNKNOWN:
             tell(f"{standing.source}: {standing.cause.text}. {standing.cause.url}")
+        if args.source and standing.key_origins:
+            tell(f"Keys of its rule: {standing.origins_in_words()}.")
         if standing.rule_error:
             tell(f"Warning: {standing.rule_error} The rule shown stays in force.")
         if standing.advice and standing.overdue:
             tell(f"{standing.source}: {standing.advice}")
+    if (progress := get_progress(ledger)).to_do:
+        tell(f"Reading the past from Airflow: {progress.watched:,} sources done, {progress.to_do:,} to go.")
     for problem in health(ledger).problems:
         tell(f"Warning: {problem}")
 

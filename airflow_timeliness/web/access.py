@@ -17,7 +17,7 @@ from airflow.exceptions import AirflowConfigException
 from fastapi import Depends, Header, HTTPException
 
 from airflow_timeliness.common.addresses import CONNECTION_ID
-from airflow_timeliness.common.names import variable_key
+from airflow_timeliness.common.names import POLICIES_KEY, variable_key
 from airflow_timeliness.ledger.airflow import teams
 from airflow_timeliness.ledger.airflow.task_token import TaskToken
 from airflow_timeliness.ledger.db.transactions import Ledger, airflow_ledger
@@ -107,6 +107,11 @@ class Rights:
         for source in sources:
             if not self.may_change(source):
                 self.require(source)
+        return self.name
+
+    def require_for_policies(self) -> str:
+        if not self._is_authorized(VariableDetails(key=POLICIES_KEY), "PUT"):
+            raise HTTPException(403, f"This needs the permission to edit the Variable {POLICIES_KEY}.")
         return self.name
 
     def require_for_alert(self, alert_id: int) -> str:

@@ -1,10 +1,7 @@
 """Policies, as stories over days."""
 
-from datetime import timedelta
-
 import pytest
 from airflow.models.dag import DagModel
-from airflow_timeliness.ledger.sources.policies import policies_text
 
 from airflow_timeliness.ledger.db.transactions import reads, writes
 from airflow_timeliness.ledger.discovery import newcomers
@@ -13,6 +10,7 @@ from airflow_timeliness.ledger.errors import Conflict
 from airflow_timeliness.ledger.sources.delete import delete_source
 from airflow_timeliness.ledger.sources.enable import set_enabled
 from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.policies import policies_text
 from airflow_timeliness.ledger.sources.rulebook import retire, set_rule
 from airflow_timeliness.ledger.views.coverage import get_coverage, get_progress
 from airflow_timeliness.ledger.views.overview import get_detail
@@ -201,6 +199,8 @@ def test_keys_come_from_airflow_the_policies_and_the_variable(world, estate):
     world.sweep()
     detail = get_detail(world.ledger, "dag:load")
     assert (detail.deadline, detail.owner) == (at("5 07:00"), "bob")
+    origins = {"dag": "Airflow", "owner": "Airflow", "mode": "policy 1", "notify": "policy 2", "time": "its Variable"}
+    assert detail.key_origins == origins
 
 
 def test_a_variable_that_is_there_before_the_policy_picks_its_asset(local_world, local):

@@ -94,7 +94,7 @@ def _wanted_discoveries(estate: Estate, policies: Policies) -> dict[str, dict[st
 
 
 def _is_its_source(estate: Estate, policies: Policies, candidate: Candidate) -> bool:
-    """Whether the source that has the candidate's name follows it, or is picked before anything else has delivered it."""
+    """Whether the source of that name follows it, or is picked before anything else has delivered it."""
     source, subject = estate.sources[candidate.name], candidate.subject
     follows_it = (source.asset, source.followed_dag) == (subject.asset, subject.dag_id)
     return follows_it or (not source.outcomes and policies.makes(subject))

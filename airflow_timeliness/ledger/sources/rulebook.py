@@ -149,7 +149,7 @@ def _put_in_force(source: LockedSource, rule: Rule, *, has_variable: bool, by: s
 
 @contextmanager
 def caught_up(tx: Transaction, name: str) -> Iterator[LockedSource]:
-    """The locked source, with the rule and the records of Airflow's that no sweep has seen yet. A rule alone makes a source."""
+    """The locked source, with the rule and the records that no sweep has seen yet. A rule alone makes a source."""
     with locked(tx, name, create=variables.find(tx, name, None) is not None) as source:
         catch_up(source)
         yield source

@@ -63,7 +63,7 @@ def skip_tag(
     """The same for every source with the tag that has something to skip."""
     source = tables.source.c
     tagged = select(source.name).join(tables.rule, tables.rule.c.id == source.rule_id).where(has_tag(tag))
-    names = tx.db.scalars(tagged.order_by(source.id)).all()
+    names = tx.db.scalars(tagged.where(shown(tx, source.name)).order_by(source.id)).all()
     if not names:
         raise NotFound(f"No source has the tag {tag!r}.")
     tx.ask_backend([variable_key(name) for name in names])
@@ -156,7 +156,8 @@ def _cancel(tx: Transaction, skip_id: int, by: str) -> DeclaredSkip:
 @reads
 def list_skips(tx: Transaction, source: str | None = None, *, tag: str | None = None) -> list[DeclaredSkip]:
     """Newest first."""
-    query = _SKIPS if source is None else _SKIPS.where(_skip.source_id == source_id(tx, source))
+    query = _SKIPS.where(shown(tx, tables.source.c.name))
+    query = query if source is None else query.where(_skip.source_id == source_id(tx, source))
     if tag is not None:
         query = query.join(tables.rule, tables.rule.c.id == tables.source.c.rule_id).where(has_tag(tag))
     return [DeclaredSkip.model_validate(dict(row)) for row in tx.db.execute(query.order_by(_skip.id.desc())).mappings()]

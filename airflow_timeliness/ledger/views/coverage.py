@@ -20,7 +20,7 @@ from airflow_timeliness.ledger.discovery.readiness import readiness
 from airflow_timeliness.ledger.errors import NotFound
 from airflow_timeliness.ledger.sources.lending import Stage, policies_in_force
 from airflow_timeliness.ledger.sources.visibility import readable_dags, shown
-from airflow_timeliness.ledger.views.status import SourceStatus, standing_rows, with_rule
+from airflow_timeliness.ledger.views.status import SourceStatus, standing_rows, with_outlooks, with_rule
 from airflow_timeliness.rules.models import Learned
 from airflow_timeliness.rules.targets import DagTarget
 from airflow_timeliness.schedule.state import SourceState
@@ -103,9 +103,8 @@ def sources_of_dag(tx: Transaction, dag_id: str) -> list[SourceStatus]:
     outlets = tx.db.scalars(inventory.outlets_of(dag_id)).all()
     is_its = (source.followed_dag == dag_id) | (source.last_dag_id == dag_id) | source.asset.in_(outlets)
     rows = tx.db.execute(with_rule(standing_rows(None)).where(is_its, shown(tx, source.name)))
-    return sorted(
-        (SourceStatus.of(row, now, is_past=False) for row in rows), key=lambda one: (not one.overdue, one.source)
-    )
+    statuses = with_outlooks(tx, [SourceStatus.of(row, now, is_past=False) for row in rows], now)
+    return sorted(statuses, key=lambda one: (not one.overdue, one.source))
 
 
 def _described(tx: Transaction, candidate: Candidate, *, is_picked: bool) -> Unwatched:

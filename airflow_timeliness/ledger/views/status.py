@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Select, Subquery, func, or_, select, union_all
 
+from airflow_timeliness.common.text import listed
 from airflow_timeliness.ledger.airflow.variables import digest
 from airflow_timeliness.ledger.db import letter_case, tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
 from airflow_timeliness.ledger.errors import LedgerError, NotFound
 from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.sources.stored_state import LONGEST_REACH, reach_span
+from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.causes import HAS_OUTLOOK, ShownCause, dag_reader, shown_cause, zones_of
+from airflow_timeliness.rules.layers import RETIRED
 from airflow_timeliness.schedule.terms import Status, has_passed
 
 AnyStatus = TypeVar("AnyStatus", bound="SourceStatus")
@@ -39,6 +43,8 @@ class SourceStatus(BaseModel):
     explanation: str
     """How a learned expectation came about."""
     has_variable: bool
+    key_origins: dict[str, str]
+    """By key of its rule, where that came from. Empty if all are its own, and in an as-of view."""
     rule_error: str | None
     advice: str
     """A change to the rule that the latest deliveries suggest. Empty in an as-of view."""
@@ -54,6 +60,15 @@ class SourceStatus(BaseModel):
     cause: ShownCause | None = None
     incident_id: int | None = None
 
+    def origins_in_words(self) -> str:
+        """Such as "dag and owner from Airflow; notify from policy 2"."""
+        if self.key_origins.get("enabled") == RETIRED:
+            return "none: it is retired, as neither a policy nor a Variable asks for it"
+        keys = defaultdict(list)
+        for key, origin in sorted(self.key_origins.items()):
+            keys[origin].append(key)
+        return "; ".join(f"{listed(keys[origin])} from {origin}" for origin in sorted(keys))
+
     @classmethod
     def of(cls, row: AnyRow, moment: datetime, *, is_past: bool, **more: object) -> Self:
         overdue = row.deadline is not None and has_passed(row.deadline, moment)
@@ -64,6 +79,7 @@ class SourceStatus(BaseModel):
             "overdue": overdue,
             "rule": row.words,
             "advice": "" if is_past else row.advice,
+            "key_origins": {} if is_past else row.key_origins or {},
             "tags": split_tags(row.tags),
             "outcomes": [_BY_INITIAL[initial] for initial in row.outcomes],
         }
@@ -139,7 +155,7 @@ def with_rule(standing: Subquery) -> Select[Any]:
     """The columns that ``SourceStatus.of`` takes."""
     source, rule = tables.source.c, tables.rule.c
     return (
-        select(standing, source.advice, source.last_dag_id)
+        select(standing, source.advice, source.key_origins, source.last_dag_id)
         .add_columns(rule.mode, rule.words, rule.has_variable, rule.enabled, rule.owner, rule.tags)
         .join_from(standing, tables.source, source.id == standing.c.source_id)
         .join(tables.rule, rule.id == standing.c.rule_id)
@@ -159,7 +175,7 @@ def viewed_moment(tx: Transaction, as_of: datetime | None) -> datetime:
 def list_statuses(tx: Transaction, *, as_of: datetime | None = None, tag: str | None = None) -> list[SourceStatus]:
     """By name."""
     moment = viewed_moment(tx, as_of)
-    query = with_rule(standing_rows(as_of))
+    query = with_rule(standing_rows(as_of)).where(shown(tx, tables.source.c.name))
     rows = tx.db.execute(query if tag is None else query.where(has_tag(tag)))
     found = sorted((SourceStatus.of(row, moment, is_past=bool(as_of)) for row in rows), key=lambda one: one.source)
     return found if as_of else with_outlooks(tx, found, moment)

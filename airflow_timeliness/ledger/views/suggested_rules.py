@@ -15,6 +15,7 @@ from airflow_timeliness.ledger.discovery.readiness import readiness
 from airflow_timeliness.ledger.sources.lending import policies_in_force
 from airflow_timeliness.ledger.views.coverage import visible_unwatched
 from airflow_timeliness.rules.models import Learned
+from airflow_timeliness.rules.targets import DagTarget
 from airflow_timeliness.schedule.suggestions import suggest_rule
 
 _MOST_DELIVERIES = 1000
@@ -32,7 +33,13 @@ class Suggestion:
 
 def suggested_rules(ledger: Ledger) -> Iterator[Suggestion]:
     """A stated rule where one would have raised no alert on the past, and otherwise the learned mode."""
-    return (_suggestion(ledger, candidate) for candidate in reads(visible_unwatched)(ledger))
+    spoken_for: set[str] = set()
+    for candidate in sorted(reads(visible_unwatched)(ledger), key=lambda one: isinstance(one.target, DagTarget)):
+        # As with a pattern, a DAG needs no source if its outlet gets one.
+        if not (isinstance(candidate.target, DagTarget) and candidate.target.dag_id in spoken_for):
+            suggestion = _suggestion(ledger, candidate)
+            spoken_for.update(() if suggestion.hindrance else candidate.dag_ids)
+            yield suggestion
 
 
 @reads

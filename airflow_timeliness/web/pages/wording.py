@@ -77,6 +77,8 @@ _CONFIRMATIONS = {
     "skipped_all": "Skipped for {sources}. No alert is raised for the skipped deadlines.",
     "skipped_no_deadline": "The skip is declared, but no deadline that is foreseen now lies in it.",
     "skipped_some": "Skipped for {sources} only. The others had nothing to skip, or have changed meanwhile.",
+    "watched": "It is watched. The monitor's next run reads its past from Airflow.",
+    "watching_all": "The policies now ask for them. The monitor's next run begins to add them.",
 }
 
 

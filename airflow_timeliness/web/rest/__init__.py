@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 
 from airflow_timeliness.common.addresses import URL_PREFIX, airflow_path
-from airflow_timeliness.web.rest import alerts, deliveries, incidents, reports, rules, skips, sources
+from airflow_timeliness.web.rest import alerts, coverage, deliveries, incidents, reports, rules, skips, sources
 
 DESCRIPTION = (
     "Log in as for Airflow's own API. Reading needs the permission to read Assets, and changing needs the permission "
@@ -15,7 +15,7 @@ DESCRIPTION = (
 )
 
 router = APIRouter(prefix="/api/v1", generate_unique_id_function=lambda route: route.name)
-for part in (sources, deliveries, rules, skips, alerts, incidents, reports):
+for part in (sources, deliveries, rules, skips, alerts, incidents, coverage, reports):
     router.include_router(part.router)
 
 
