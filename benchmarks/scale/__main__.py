@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from benchmarks.scale import pages, recordings, start_up, sweeps
+from benchmarks.scale import busy_source, pages, recordings, start_up, sweeps
 from benchmarks.scale.fleet import loaded_fleets
 from benchmarks.scale.stage import Stage
 
@@ -19,6 +19,7 @@ MEASUREMENTS = {
     for measure in (
         sweeps.idle,
         pages.overview,
+        busy_source.busy_source,
         recordings.stated,
         recordings.learned,
         recordings.frequent,

@@ -16,6 +16,7 @@ from sqlalchemy.schema import AddConstraint, DropConstraint
 
 from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.ledger.alerts.outages import ended_outage_columns
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.deliveries.judge import delivery_columns, with_outcome
 from airflow_timeliness.ledger.sources.stored_state import past_standing_row, rule_columns, standing_columns
@@ -105,7 +106,9 @@ def _load(engine, fleet, kinds, now):
             [_alert(row, kind) for row in rows if row["status"] == "Delayed" for kind in _OF_AN_OUTAGE]
             for rows in deliveries
         ]
-        _multiply(db, tables.alert, alerts, "raised_at", lambda _, source: {"rule_id": source.rule_id})
+        its_own = lambda _, source: {"rule_id": source.rule_id, "source_name": source.name}  # noqa: E731
+        _multiply(db, tables.alert, alerts, "raised_at", its_own)
+        _multiply(db, tables.outage, [list(_outages(habit)) for habit in kinds], "ended_at", lambda *_: {})
         alert = tables.alert.c
         for channel in CHANNELS:
             sent = select(alert.id, literal(channel), literal(channel), literal(1), alert.raised_at, alert.raised_at)
@@ -116,14 +119,20 @@ def _load(engine, fleet, kinds, now):
 
 def _standings(habit):
     outcomes = ""
-    for watch, judgement in habit.history:
+    for state, judgement in habit.history:
         outcomes = with_outcome(outcomes, judgement.status)
-        yield standing_columns(watch) | {
+        yield standing_columns(state) | {
             "valid_from": judgement.delivered_at,
             "rule_id": 0,
             "rule_error": None,
             "outcomes": outcomes,
         }
+
+
+def _outages(habit):
+    for state, _ in habit.history:
+        for ended in state.events:
+            yield ended_outage_columns(ended, ended.at) | {"known_from": ended.outage.due.deadline, "is_counted": True}
 
 
 def _add_source(db, number, habit, standing):
@@ -135,13 +144,14 @@ def _add_source(db, number, habit, standing):
     }
     stored = get_fernet().encrypt(json.dumps(rule).encode()).decode()
     db.execute(Variable.__table__.insert(), {"key": variable_key(name), "val": stored, "is_encrypted": True})
-    watch, _ = habit.history[-1]
+    state, _ = habit.history[-1]
     source = standing | {"name": name, "name_digest": digest(name), "rule_id": number, "last_dag_id": "load"}
-    source |= {"first_seen_at": watch.since, "watched_since": watch.since, "advice": watch.advice}
-    source |= {"memory": watch.schedule.dump(watch.memory), "variable_origin": "database"}
+    source |= {"first_seen_at": state.since, "watched_since": state.since, "advice": state.advice}
+    source |= {"memory": state.schedule.dump(state.memory), "variable_origin": "database"}
+    source |= {"wake_at": state.wakes_at(standing["valid_from"], []), "changed_at": standing["valid_from"]}
     db.execute(tables.source.insert(), source | {"variable_fingerprint": digest(stored)})
     columns = rule_columns(parse_rule(rule), has_variable=True)
-    db.execute(tables.rule.insert(), columns | {"source_id": number, "seen_at": watch.since})
+    db.execute(tables.rule.insert(), columns | {"source_id": number, "seen_at": state.since})
 
 
 def _run(now, days_ago):

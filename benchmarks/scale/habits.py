@@ -43,10 +43,11 @@ def _rule(mode, zone, now):
 def _habit(rule, now, days, seed):
     dice = random.Random(seed)
     local_now = now.astimezone(ZoneInfo(rule["timezone"]))
-    watch, history = SourceState.blank(parse_rule(rule), now - timedelta(days=days + 1)), []
+    state, history = SourceState.blank(parse_rule(rule), now - timedelta(days=days + 1)), []
     for days_ago in range(days, 0, -1):
         is_late = dice.random() < _SHARE_LATE and days_ago > 1
         at = local_now - timedelta(days=days_ago, minutes=dice.uniform(-15, 15), hours=-5 if is_late else 0)
-        watch, judgement = watch.deliver(Arrival(at.astimezone(now.tzinfo)))
-        history.append((watch, judgement))
+        state, judgement = state.deliver(Arrival(at.astimezone(now.tzinfo)))
+        history.append((state, judgement))
+        state = state.without_events()
     return Habit(rule, history)

@@ -85,13 +85,10 @@ def _all_overdue(engine, fleet):
     source, alert = tables.source.c, tables.alert.c
     began = datetime.now(UTC)
 
-    def shift(db, days):
-        by = func.make_interval(0, 0, 0, 0, 24 * days)
-        moved = {"expected_at": source.expected_at + by, "deadline": source.deadline + by, "missed_at": None}
-        db.execute(tables.source.update().values(moved))
-
     with engine.begin() as db:
-        shift(db, -100)
+        db.execute(text("CREATE TABLE as_it_was AS SELECT id, expected_at, deadline, wake_at FROM timeliness_source"))
+        due = {"expected_at": began - (source.deadline - source.expected_at), "deadline": began, "wake_at": began}
+        db.execute(tables.source.update().values(due))
     vacuum(engine, tables.source)
     try:
         yield
@@ -101,5 +98,12 @@ def _all_overdue(engine, fleet):
     finally:
         with engine.begin() as db:
             db.execute(tables.alert.delete().where(alert.raised_at >= began))
-            shift(db, 100)
-        vacuum(engine, tables.source, tables.alert, tables.message)
+            db.execute(tables.outage.delete().where(tables.outage.c.ended_at.is_(None)))
+            db.execute(
+                text(
+                    "UPDATE timeliness_source s SET outage_id = NULL, (expected_at, deadline, wake_at) = "
+                    "(was.expected_at, was.deadline, was.wake_at) FROM as_it_was was WHERE was.id = s.id"
+                )
+            )
+            db.execute(text("DROP TABLE as_it_was"))
+        vacuum(engine, tables.source, tables.outage, tables.alert, tables.message)

@@ -96,11 +96,16 @@ class World:
             db.execute(DagRun.__table__.insert().values(run))
         return protocol.TaskTry(dag_id="load", run_id=run_id, task_id="delivered")
 
-    def asset_event(self, when, task=None, name="rates", uri="s3://bucket/rates"):
+    def asset(self, name="rates", uri="s3://bucket/rates"):
+        """Make it known to Airflow, and return its id."""
         assets = AssetModel.__table__
         with self.engine.begin() as db:
             asset_id = db.scalar(select(assets.c.id).where(assets.c.name == name))
-            asset_id = asset_id or db.execute(assets.insert().values(name=name, uri=uri)).inserted_primary_key[0]
+            return asset_id or db.execute(assets.insert().values(name=name, uri=uri)).inserted_primary_key[0]
+
+    def asset_event(self, when, task=None, name="rates", uri="s3://bucket/rates"):
+        asset_id = self.asset(name, uri)
+        with self.engine.begin() as db:
             origin = {f"source_{key}": getattr(task, key, None) for key in ("dag_id", "run_id", "task_id")}
             db.execute(AssetEvent.__table__.insert().values(asset_id=asset_id, timestamp=at(when), **origin))
 

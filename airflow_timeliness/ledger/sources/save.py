@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from airflow_timeliness.ledger.alerts.create import raise_alerts
@@ -80,7 +81,7 @@ def _outage_rows(source: LockedSource) -> Iterator[_OutageRow]:
     if outage := source.state.outage:
         columns = outage_columns(outage)
         if not (stored and outage.id and all(stored[name] == value for name, value in columns.items())):
-            source.columns["changed_at"] = max(source.now, source.stored["changed_at"] or source.now)
+            _note_change(source)
             yield row(outage, columns)
 
 
@@ -115,6 +116,13 @@ def _raise_alerts(tx: Transaction, sources: Sequence[LockedSource]) -> None:
     raise_alerts(tx, alerts)
 
 
+def _note_change(source: LockedSource) -> datetime:
+    """A time that is ahead of the clock stays, as the sign for a sweep to set things back."""
+    changed_at: datetime = max(source.now, source.columns["changed_at"] or source.now)
+    source.columns["changed_at"] = changed_at
+    return changed_at
+
+
 def _save_rows(tx: Transaction, sources: Sequence[LockedSource]) -> None:
     past_standings, changes = [], {}
     for source in sources:
@@ -124,8 +132,7 @@ def _save_rows(tx: Transaction, sources: Sequence[LockedSource]) -> None:
             past_standings.append(past_standing_row(source.id, stored, now))
             changed["valid_from"] = now
         if changed:
-            # A time that is ahead of the clock stays, as the sign for a sweep to set things back.
-            changes[source.id] = {"changed_at": max(now, stored["changed_at"] or now)} | changed
+            changes[source.id] = changed | {"changed_at": _note_change(source)}
     if past_standings:
         tx.db.execute(tables.past_standing.insert(), past_standings)
     tx.update_all(tables.source, changes)

@@ -20,12 +20,15 @@ def with_outages(rows: Iterable[entries.HistoryRow], skips: Sequence[entries.Ski
     met: set[datetime] = set()
     alerted_at: dict[datetime, datetime] = {}
     present = acknowledged_at = None
+    has_had_a_rule = False
     for row in rows:
         yield row
         match row:
             case entries.RuleVersion():
                 is_enabled = json.loads(row.body).get("enabled", True)
-                endings.setdefault(row.seen_at, Ending.RULE_CHANGED if is_enabled else Ending.DISABLED)
+                if has_had_a_rule:
+                    endings.setdefault(row.seen_at, Ending.RULE_CHANGED if is_enabled else Ending.DISABLED)
+                has_had_a_rule = True
             case entries.PresentStanding():
                 present = row
             case entries.PastStanding(deadline=datetime() as deadline) if has_passed(deadline, row.valid_until):

@@ -1,0 +1,145 @@
+"""What version 0.1.0 stored or exported opens whole. `fill_with_0_1_0.py` tells the story behind the data."""
+
+import gzip
+import io
+import json
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+from airflow.models.asset import AssetEvent, AssetModel
+from airflow.models.variable import Variable
+from alembic import command
+from sqlalchemy import JSON, DateTime, MetaData, select, text
+
+from airflow_timeliness import protocol
+from airflow_timeliness.ledger.alerts import outbox
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db_manager import TimelinessDBManager
+from airflow_timeliness.ledger.transfer.importing import import_file
+from airflow_timeliness.ledger.views.report import get_report
+from airflow_timeliness.ledger.views.status import list_statuses
+from tests.support.world import World, at
+
+OLD = json.loads(gzip.decompress(Path(__file__).with_name("filled_by_0_1_0.json.gz").read_bytes()))
+CHANNELS = ["default", "finance"]
+OUTAGES = {
+    "open": [("18 06:00", None, None)],
+    "acknowledged": [("19 06:00", None, None)],
+    "late": [("8 06:00", "10 05:00", "delivered")],
+    "skipped": [("10 06:00", "10 09:00", "skipped")],
+    "skipped unseen": [("14 08:00", "14 10:00", "skipped")],
+    "disabled": [("12 06:00", "13 06:01", "disabled")],
+    "hourly": [("5 01:30", "7 05:45", "delivered")],
+    "imported": [("2025-12-05T06:00", "2025-12-05T08:00", "delivered"), ("2025-12-11T06:00", "5 00:00", "restarted")],
+    "unswept": [("20 11:00", None, None)],
+}
+
+
+def insert(db, table, rows):
+    for column in table.c:
+        # MariaDB reflects JSON as text.
+        if column.name in ("memory", "checks", "channels"):
+            column.type = JSON(none_as_null=True)
+    moments = [column.name for column in table.c if isinstance(getattr(column.type, "impl", column.type), DateTime)]
+    rows = [row | {name: row[name] and datetime.fromisoformat(row[name]) for name in moments} for row in rows]
+    db.execute(table.insert(), rows)
+    if db.dialect.name == "postgresql":
+        db.execute(text(f"SELECT setval(pg_get_serial_sequence('{table.name}', 'id'), max(id)) FROM {table.name}"))
+
+
+@pytest.fixture
+def migrated(engine):
+    world = World(engine)
+    config = TimelinessDBManager(session=None).get_alembic_config()
+    config.attributes["engine"] = engine
+    tables.metadata.drop_all(engine)
+    command.stamp(config, "base")
+    command.upgrade(config, "0001")
+    old = MetaData()
+    old.reflect(engine, only=[name for name in OLD["rows"] if name.startswith("timeliness_")])
+    try:
+        with engine.begin() as db:
+            db.execute(AssetModel.__table__.insert().values(id=1, name="rates", uri="s3://bucket/rates"))
+            for table in (Variable.__table__, AssetEvent.__table__):
+                insert(db, table.to_metadata(MetaData()), OLD["rows"][table.name])
+            for table in old.sorted_tables:
+                insert(db, table, OLD["rows"][table.name])
+    finally:
+        command.upgrade(config, "head")
+    world.go("20 12:00")
+    return world
+
+
+@pytest.fixture
+def imported(local_world):
+    import_file(local_world.go("20 12:00"), io.BytesIO(OLD["export"].encode()), by="ada")
+    return local_world
+
+
+def as_then(models, old_answers):
+    """With the keys that 0.1.0 gave, also further down."""
+
+    def narrowed(new, old):
+        if isinstance(old, dict):
+            return {key: narrowed(new[key], value) for key, value in old.items()}
+        return list(map(narrowed, new, old)) if isinstance(old, list) and len(new) == len(old) else new
+
+    return narrowed([model.model_dump(mode="json") for model in models], old_answers)
+
+
+def assert_outages_are_rebuilt(world):
+    outage = tables.outage.c
+    query = select(tables.source.c.name, outage.deadline, outage.ended_at, outage.ending).join(tables.outage)
+    with world.engine.connect() as db:
+        stored = sorted(map(tuple, db.execute(query.where(outage.withdrawn_at.is_(None)))))
+    assert stored == sorted(
+        (name, at(start), end and at(end), ending) for name, rows in OUTAGES.items() for start, end, ending in rows
+    )
+    report = get_report(world.ledger, at("2025-12-01"), world.now)
+    missed = {tally.source: tally.deadlines_missed for tally in report.sources if tally.outages}
+    assert missed == dict.fromkeys(OUTAGES, 1) | {
+        "open": 3,
+        "acknowledged": 2,
+        "late": 2,
+        "disabled": 2,
+        "hourly": 53,
+        "imported": 26,
+    }
+
+
+def assert_life_goes_on(world, also_raised=()):
+    known = {alert.id for alert in world.alerts()}
+    world.sweep(channels=CHANNELS)
+    assert_outages_are_rebuilt(world)
+    for name in ("open", "late", "learned", "imported", "skipped", "skipped unseen"):
+        world.deliver("21 05:00", name)
+    world.asset_event("21 05:00")
+    world.sweep("21 06:02", channels=CHANNELS)
+    new = [(alert.source, alert.kind) for alert in world.alerts() if alert.id not in known]
+    assert sorted(new) == sorted([("unswept", "missed"), ("open", "arrived_late"), *also_raised])
+    assert [alert.closed_at for alert in world.alerts("open")] == [at("21 05:00")] * 4
+    lease = protocol.Lease(monitor="monitor", channel="finance", token="new")
+    unsent = outbox.lease(world.ledger, lease).alerts
+    assert [alert.kind for alert in unsent] == ["still_missing", "still_missing", "arrived_late"]
+    assert len(world.history("rates")) == 17
+
+
+def test_a_database_gives_the_same_answers_and_goes_on(migrated):
+    answers = OLD["answers"]
+    for moment, old in answers["as of"].items():
+        assert as_then(list_statuses(migrated.ledger, as_of=at(moment)), old) == old
+    for name, old in answers["histories"].items():
+        assert as_then(migrated.history(name), old) == old
+    assert as_then(migrated.alerts(), answers["alerts"]) == answers["alerts"]
+    assert_life_goes_on(migrated)
+
+    migrated.watch({"mode": "daily", "time": "09:00"}, source="broken")
+    migrated.watch({"asset": "rates"}, source="no such asset")
+    assert [alert.closed_at for name in ("broken", "no such asset") for alert in migrated.alerts(name)] == [
+        migrated.now
+    ] * 2
+
+
+def test_an_export_goes_on_in_another_airflow(imported):
+    assert_life_goes_on(imported, also_raised=[("no such asset", "invalid_rule")])
