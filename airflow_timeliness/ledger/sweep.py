@@ -16,7 +16,7 @@ from airflow_timeliness.ledger.db.clock import check_clock
 from airflow_timeliness.ledger.db.retention import prune
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads
 from airflow_timeliness.ledger.from_airflow import read_airflow, take_in_newcomers
-from airflow_timeliness.ledger.sources.changed_rules import changed_rules
+from airflow_timeliness.ledger.sources.changed_rules import ChangedRules, changed_rules
 from airflow_timeliness.ledger.sources.one_by_one import OneByOne
 from airflow_timeliness.ledger.sources.policies import follow_policies
 from airflow_timeliness.ledger.sources.rulebook import refresh_rule
@@ -38,7 +38,8 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
     if not clock.is_behind:
         work.run(set_back, sources_ahead_of(ledger, now))
     work.step("Reading the policies", lambda: follow_policies(ledger), None)
-    rules = changed_rules(ledger, request.monitor, work.urgent)
+    unchanged = ChangedRules(set(), set(), backend_cursor=0)
+    rules = work.step("Reading the rules", lambda: changed_rules(ledger, request.monitor, due), unchanged)
     work.run(refresh_rule, rules.readable)
     read_airflow(work, request.monitor, due)
 
@@ -52,7 +53,7 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
     take_in_newcomers(work, request.monitor, has_alerts_to_send=claimed > 0)
     work.report_failures()
     note_sweep(ledger, request, now, rules.backend_cursor)
-    prune(ledger, clock.trusted_at)
+    work.step("Removing old history", lambda: prune(ledger, clock.trusted_at), None)
     return SweepReport(
         claimed=claimed,
         overdue=_count_overdue(ledger, now),

@@ -82,6 +82,24 @@ def test_a_damaged_row_is_made_again_and_its_source_still_alerts(world, table, d
     assert world.kinds("orders") == ["missed", "arrived_late"]
 
 
+def test_an_outage_whose_count_is_damaged_still_ends(local_world):
+    local_world.watch(DAILY)
+    local_world.sweep("5 06:01")
+    with local_world.engine.begin() as db:
+        db.execute(tables.outage.update().values(missed=["damaged"]))
+    local_world.sweep("6 12:00")
+    local_world.deliver()
+    assert get_report(local_world.ledger, at("5 00:00"), local_world.now).total.deadlines_missed == 2
+
+
+@pytest.mark.parametrize("step", ["changed_rules", "prune"])
+def test_a_step_that_fails_for_all_sources_costs_no_alert(local_world, monkeypatch, step):
+    watch_three(local_world)
+    monkeypatch.setattr(f"airflow_timeliness.ledger.sweep.{step}", lambda *_: 1 / 0)
+    report = sweep(local_world.go("5 06:01"), SWEEP)
+    assert (report.claimed, len(report.failures)) == (3, 1)
+
+
 @pytest.mark.parametrize("mend", ["a new rule", "deleting"])
 def test_a_source_whose_check_fails_is_told_once_shown_and_can_be_mended(world, monkeypatch, mend):
     passing_of_time = SourceState.at

@@ -16,13 +16,9 @@ _MICROSECOND = timedelta(microseconds=1)
 def stored_outage(row: Mapping[Any, Any]) -> Outage:
     deadline, next_expected_at = row["deadline"], row["next_expected_at"]
     due = Due(row["expected_at"], deadline - row["expected_at"])
-    missed = tuple(
-        Series(deadline + offset * _MICROSECOND, step * _MICROSECOND, length)
-        for offset, step, length in row["missed"] or [(0, 0, 1)]
-    )
     return Outage(
         due=due,
-        missed=missed,
+        missed=_series(row["missed"], deadline) or Outage.since(due).missed,
         uncounted=next_expected_at and Due(next_expected_at, row["next_deadline"] - next_expected_at),
         alerted_at=row["alerted_at"],
         remind_at=row["remind_at"],
@@ -30,6 +26,14 @@ def stored_outage(row: Mapping[Any, Any]) -> Outage:
         acknowledged_at=row["acknowledged_at"],
         id=row["id"],
     )
+
+
+def _series(stored: Any, deadline: datetime) -> tuple[Series, ...]:
+    """Empty if they are not counted yet, or damaged. A count is not worth a source that cannot be loaded."""
+    try:
+        return tuple(Series(deadline + start * _MICROSECOND, step * _MICROSECOND, int(n)) for start, step, n in stored)
+    except (TypeError, ValueError, OverflowError):
+        return ()
 
 
 def outage_columns(outage: Outage) -> dict[str, Any]:
