@@ -33,8 +33,10 @@ Offset = Annotated[int, Query(ge=0, le=10**9)]
 StatusFilter = Annotated[Severity | None, _BLANK_IS_NONE]
 
 
-async def _selection(search: Text = None, tag: Text = None, owner: Text = None) -> Selection:
-    return Selection(search, tag, owner)
+async def _selection(
+    search: Text = None, tag: Text = None, owner: Text = None, incident: Id | None = None
+) -> Selection:
+    return Selection(search, tag, owner, incident)
 
 
 Selected = Annotated[Selection, Depends(_selection)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, Select, select
@@ -13,8 +13,11 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Ledger, Transaction, reads
 from airflow_timeliness.ledger.errors import NotFound
 from airflow_timeliness.ledger.sources.lock import source_id
+from airflow_timeliness.ledger.sources.visibility import readable_dags
 from airflow_timeliness.ledger.views.status import viewed_moment
 from airflow_timeliness.schedule.terms import Status
+
+AnyDelivery = TypeVar("AnyDelivery", bound="DeliveryFacts")
 
 _BATCH = 2000
 _delivery = tables.delivery.c
@@ -61,6 +64,14 @@ def listed_deliveries() -> Select[Any]:
     return select(*columns, _delivery.checks.is_not(None).label("has_checks"))
 
 
+def for_reader(tx: Transaction, deliveries: list[AnyDelivery]) -> list[AnyDelivery]:
+    """Without the runs and tasks of DAGs that the user may not read."""
+    dag_ids = {delivery.dag_id for delivery in deliveries if delivery.dag_id}
+    hidden = dag_ids - readable_dags(tx, dag_ids)
+    blank = dict.fromkeys(("dag_id", "run_id", "task_id", "map_index", "run_type"))
+    return [delivery.model_copy(update=blank) if delivery.dag_id in hidden else delivery for delivery in deliveries]
+
+
 def known_at(as_of: datetime | None) -> list[ColumnElement[bool]]:
     return [] if as_of is None else [_delivery.delivered_at <= as_of, _delivery.recorded_at <= as_of]
 
@@ -94,7 +105,8 @@ def page_of_deliveries(
         if at is None:
             raise NotFound(f"There is no delivery {before}.")
         query = query.where(_delivery.delivered_at <= at, (_delivery.delivered_at < at) | (_delivery.id < before))
-    return [ListedDelivery.of(row) for row in tx.db.execute(query.order_by(*_NEWEST_FIRST).limit(limit))]
+    rows = tx.db.execute(query.order_by(*_NEWEST_FIRST).limit(limit))
+    return for_reader(tx, [ListedDelivery.of(row) for row in rows])
 
 
 @reads
@@ -103,10 +115,10 @@ def get_delivery(tx: Transaction, name: str, delivery_id: int, *, as_of: datetim
     row = tx.db.execute(select(tables.delivery).where(*this, *known_at(as_of and viewed_moment(tx, as_of)))).first()
     if row is None:
         raise NotFound(f"{name!r} has no delivery {delivery_id}.")
-    return Delivery.of(row)
+    return for_reader(tx, [Delivery.of(row)])[0]
 
 
-def stream_deliveries(ledger: Ledger, name: str, start: datetime, end: datetime) -> Iterator[list[AnyRow]]:
+def stream_deliveries(ledger: Ledger, name: str, start: datetime, end: datetime) -> Iterator[list[ListedDelivery]]:
     """Oldest first, in batches. No connection is held while a slow reader takes its time."""
     batch = _batch_after(ledger, name, start, 0, end)
     while batch:
@@ -115,10 +127,11 @@ def stream_deliveries(ledger: Ledger, name: str, start: datetime, end: datetime)
 
 
 @reads
-def _batch_after(tx: Transaction, name: str, at: datetime, last_id: int, end: datetime) -> list[AnyRow]:
+def _batch_after(tx: Transaction, name: str, at: datetime, last_id: int, end: datetime) -> list[ListedDelivery]:
     query = (
         listed_deliveries()
         .where(_delivery.source_id == source_id(tx, name), _delivery.delivered_at.between(at, end))
         .where((_delivery.delivered_at > at) | (_delivery.id > last_id))
     )
-    return list(tx.db.execute(query.order_by(_delivery.delivered_at, _delivery.id).limit(_BATCH)))
+    rows = tx.db.execute(query.order_by(_delivery.delivered_at, _delivery.id).limit(_BATCH))
+    return for_reader(tx, [ListedDelivery.of(row) for row in rows])

@@ -10,14 +10,15 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, Select, Subquery, case, func, or_, select, true
+from sqlalchemy import ColumnElement, Select, Subquery, case, false, func, or_, select, true, union_all
 
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.alerts.listing import still_open
 from airflow_timeliness.ledger.alerts.of_events import OUTAGE_KINDS
 from airflow_timeliness.ledger.db import letter_case, tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
-from airflow_timeliness.ledger.sources.visibility import shown
+from airflow_timeliness.ledger.sources.visibility import readable_dags, shown
+from airflow_timeliness.ledger.views.causes import HAS_OUTLOOK
 from airflow_timeliness.ledger.views.status import (
     SourceStatus,
     has_tag,
@@ -40,6 +41,7 @@ class Severity(StrEnum):
 
     OVERDUE = "overdue"
     INVALID_RULE = "invalid_rule"
+    AT_RISK = "at_risk"
     DELAYED = "delayed"
     AWAITED = "awaited"
     """It has never delivered, and is not overdue yet."""
@@ -58,8 +60,10 @@ class Selection:
     """Part of a name, an owner or a tag."""
     tag: str | None = None
     owner: str | None = None
+    incident: int | None = None
+    """The id of an open one, for the sources that it has made overdue or put at risk."""
 
-    def conditions(self, name: ColumnElement[str]) -> list[ColumnElement[bool]]:
+    def conditions(self, name: ColumnElement[str], now: datetime) -> list[ColumnElement[bool]]:
         """For a query that has the rule table."""
         wanted = []
         if self.search:
@@ -69,7 +73,29 @@ class Selection:
             wanted.append(has_tag(self.tag))
         if self.owner:
             wanted.append(letter_case.equals(_rule.owner, self.owner))
+        if self.incident:
+            placed = in_incidents(now).c
+            wanted.append(_rule.source_id.in_(select(placed.source_id).where(placed.incident_id == self.incident)))
         return wanted
+
+
+def in_incidents(now: datetime) -> Subquery:
+    """``source_id`` and ``incident_id``: the members of open incidents, and those at risk from the same root."""
+    member, incident, outlook = tables.incident_member.c, tables.incident.c, tables.outlook.c
+    members = select(member.source_id, member.incident_id).where(
+        member.left_at.is_(None), member.source_id.is_not(None)
+    )
+    of_root = (incident.root == outlook.root) & incident.ended_at.is_(None)
+    threatened = select(outlook.source_id, incident.id).join_from(tables.outlook, tables.incident, of_root)
+    threatened = threatened.where(
+        outlook.source_id.in_(_at_risk(now)), outlook.source_id.not_in(members.with_only_columns(member.source_id))
+    )
+    return union_all(members, threatened).subquery("placed")
+
+
+def _at_risk(now: datetime) -> Select[int]:
+    query = select(tables.source.c.id).join(tables.outlook, HAS_OUTLOOK)
+    return query.where(tables.outlook.c.at_risk, ~has_passed(tables.source.c.deadline, now)).correlate(None)
 
 
 EVERY_SOURCE = Selection()
@@ -78,7 +104,7 @@ EVERY_SOURCE = Selection()
 class OverviewRow(SourceStatus):
     """A standing, with what is being done about it."""
 
-    dag_id: str | None = Field(description="The DAG that recorded it last. Not in an as-of view.")
+    dag_id: str | None = Field(description="The DAG that recorded it last, if you may read it. Not as of a moment.")
     dag_is_paused: bool
     alert_id: int | None = Field(description="The latest alert of its open outage.")
     acknowledged_by: str | None
@@ -86,13 +112,13 @@ class OverviewRow(SourceStatus):
 
     @property
     def severity(self) -> Severity:
-        if self.overdue or self.rule_error:
-            return Severity.OVERDUE if self.overdue else Severity.INVALID_RULE
-        return (
-            Severity.AWAITED
-            if self.status is Status.IN_TIME and not self.last_delivered_at
-            else Severity[self.status.name]
-        )
+        fits = {
+            Severity.OVERDUE: self.overdue,
+            Severity.INVALID_RULE: self.rule_error is not None,
+            Severity.AT_RISK: self.at_risk,
+            Severity.AWAITED: self.status is Status.IN_TIME and not self.last_delivered_at,
+        }
+        return next((severity for severity, does in fits.items() if does), Severity[self.status.name])
 
 
 class Overview(BaseModel):
@@ -128,10 +154,14 @@ def get_overview(
     as_of: datetime | None = None,
     limit: int = 50,
     offset: int = 0,
+    folded: Sequence[int] = (),
 ) -> Overview:
-    """Within a severity, the earliest deadline comes first: the longest outage, or the next to fall due."""
+    """Within a severity, the earliest deadline comes first: the longest outage, or the next to fall due.
+
+    The sources of the ``folded`` incidents are counted, but not listed.
+    """
     moment = viewed_moment(tx, as_of)
-    ranked = _ranked(tx, selection, as_of, moment)
+    ranked = ranked_sources(tx, selection, as_of, moment)
 
     counts = dict.fromkeys(Severity, 0)
     groups, everything = (ranked.c.rank, ranked.c.invalid), 0
@@ -139,13 +169,17 @@ def get_overview(
         for one in {list(Severity)[rank], *[Severity.INVALID_RULE] * invalid}:
             counts[one] += number
         everything += number
-    total = counts[severity] if severity else everything
+    total, listed = counts[severity] if severity else everything, _has(ranked.c, severity)
+    if folded:
+        placed = in_incidents(moment).c
+        listed &= ranked.c.source_id.not_in(select(placed.source_id).where(placed.incident_id.in_(folded)))
+        total = tx.db.execute(select(func.count()).select_from(ranked).where(listed)).scalar_one()
 
-    rows = tx.db.execute(_page(ranked, severity, limit, offset)).all() if offset < total else []
+    rows = tx.db.execute(_page(ranked, listed, limit, offset)).all() if offset < total else []
     return Overview(moment=moment, counts=counts, total_entries=total, sources=_listed(tx, rows, as_of, moment))
 
 
-def _ranked(tx: Transaction, selection: Selection, as_of: datetime | None, moment: datetime) -> Subquery:
+def ranked_sources(tx: Transaction, selection: Selection, as_of: datetime | None, moment: datetime) -> Subquery:
     """Narrow rows, to count and to sort."""
     standing = standing_rows(as_of)
     row = standing.c
@@ -154,6 +188,7 @@ def _ranked(tx: Transaction, selection: Selection, as_of: datetime | None, momen
     rank = case(
         (has_passed(row.deadline, moment), _RANK[Severity.OVERDUE]),
         (row.rule_error.is_not(None), _RANK[Severity.INVALID_RULE]),
+        (false() if as_of else row.source_id.in_(_at_risk(moment)), _RANK[Severity.AT_RISK]),
         (is_disabled, _RANK[Severity.NOT_TRACKED]),
         (row.last_status == Status.DELAYED.value, _RANK[Severity.DELAYED]),
         (row.last_delivered_at.is_(None), _RANK[Severity.AWAITED]),
@@ -161,18 +196,16 @@ def _ranked(tx: Transaction, selection: Selection, as_of: datetime | None, momen
     )
     invalid = case((row.rule_error.is_(None), 0), else_=1)
     query = select(row.source_id, row.past_id, row.name, row.deadline, rank.label("rank"), invalid.label("invalid"))
-    if conditions := selection.conditions(row.name):
+    if conditions := selection.conditions(row.name, moment):
         query = query.join_from(standing, tables.rule, _rule.id == row.rule_id).where(*conditions)
     return query.where(shown(tx, row.name)).subquery("ranked")
 
 
-def _page(ranked: Subquery, severity: Severity | None, limit: int, offset: int) -> Select[Any]:
+def _page(ranked: Subquery, listed: ColumnElement[bool], limit: int, offset: int) -> Select[Any]:
     """Only the page's rows get their wide columns."""
     row = ranked.c
-    place = row.rank.label("place")
-    narrow = select(row.source_id, row.past_id, row.name, row.deadline, place)
-    narrow = narrow.where(_has(row, severity))
-    narrow = narrow.order_by(place, row.deadline.is_(None), row.deadline, row.name)
+    narrow = select(row.source_id, row.past_id, row.name, row.deadline, row.rank.label("place")).where(listed)
+    narrow = narrow.order_by(row.rank, row.deadline.is_(None), row.deadline, row.name)
     page = narrow.limit(limit).offset(offset).subquery("page")
 
     source, past = tables.source.c, tables.past_standing.c
@@ -188,15 +221,15 @@ def _page(ranked: Subquery, severity: Severity | None, limit: int, offset: int) 
 
 def _listed(tx: Transaction, rows: Sequence[AnyRow], as_of: datetime | None, moment: datetime) -> list[OverviewRow]:
     overdue = [row for row in rows if row.deadline and has_passed(row.deadline, moment)]
-    alerts = _outage_alerts(tx, [row.source_id for row in overdue], as_of, moment)
+    alerts = outage_alerts(tx, [row.source_id for row in overdue], as_of, moment)
     skips = _skipped_until(tx, rows, moment)
-    dags = {row.last_dag_id for row in rows if row.last_dag_id and not as_of}
+    dags = readable_dags(tx, {row.last_dag_id for row in rows if row.last_dag_id and not as_of})
     paused = airflow_tables.paused_dags(tx.db, dags) if dags else set()
     listed = []
     for row in rows:
         alert_id, acknowledged_by = alerts.get(row.source_id, (None, None))
         handling = {
-            "dag_id": None if as_of else row.last_dag_id,
+            "dag_id": row.last_dag_id if row.last_dag_id in dags else None,
             "dag_is_paused": row.last_dag_id in paused,
             "alert_id": alert_id,
             "acknowledged_by": acknowledged_by,
@@ -206,7 +239,7 @@ def _listed(tx: Transaction, rows: Sequence[AnyRow], as_of: datetime | None, mom
     return listed if as_of else with_outlooks(tx, listed, moment)
 
 
-def _outage_alerts(
+def outage_alerts(
     tx: Transaction, source_ids: list[int], as_of: datetime | None, moment: datetime
 ) -> dict[int, tuple[int, str | None]]:
     """By source, the latest alert of its outage and who has acknowledged that."""
@@ -238,7 +271,7 @@ def _skipped_until(tx: Transaction, rows: Sequence[AnyRow], moment: datetime) ->
 @reads
 def list_pending(tx: Transaction, selection: Selection, *, severity: Severity | None = None) -> list[Pending]:
     """All the sources that the overview lists under these filters, in its order."""
-    row = _ranked(tx, selection, None, tx.now()).c
+    row = ranked_sources(tx, selection, None, tx.now()).c
     query = select(row.source_id, row.name, row.deadline).where(_has(row, severity))
     return [Pending(*found) for found in tx.db.execute(query.order_by(row.rank, row.deadline, row.name))]
 

@@ -77,7 +77,9 @@ def get_report(
         raise LedgerError("The period starts after its end, or in the future.")
     of_source = None if name is None else source_id(tx, name)
     source, rule, delivery = tables.source.c, tables.rule.c, tables.delivery.c
-    chosen = select(source.id).join(tables.rule, rule.id == source.rule_id).where(*selection.conditions(source.name))
+    chosen = (
+        select(source.id).join(tables.rule, rule.id == source.rule_id).where(*selection.conditions(source.name, end))
+    )
     counts = select(delivery.source_id, delivery.status, func.count(), func.sum(_DEADLINES_MET)).where(
         delivery.delivered_at.between(start, end), *known_at(as_of)
     )

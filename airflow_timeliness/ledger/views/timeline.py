@@ -12,7 +12,7 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.lock import source_id
-from airflow_timeliness.ledger.views.history import ListedDelivery, known_at, listed_deliveries
+from airflow_timeliness.ledger.views.history import ListedDelivery, for_reader, known_at, listed_deliveries
 from airflow_timeliness.ledger.views.outages import outages_between
 from airflow_timeliness.schedule.terms import Status
 
@@ -67,7 +67,7 @@ def get_timeline(
     return Timeline(
         start=start,
         end=end,
-        deliveries=[ListedDelivery.of(row) for row in rows],
+        deliveries=for_reader(tx, [ListedDelivery.of(row) for row in rows]),
         is_sample=is_sample,
         outages=[Stretch(starts_at=outage.starts_at, ends_at=at) for outage, at in zip(outages, ends, strict=True)],
         skips=_skips(tx, id_, start, end, known_until),

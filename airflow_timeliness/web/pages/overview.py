@@ -6,6 +6,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from airflow_timeliness.ledger.views.health import health
+from airflow_timeliness.ledger.views.incident_rows import list_incident_rows
 from airflow_timeliness.ledger.views.overview import get_overview
 from airflow_timeliness.web.access import TheLedger
 from airflow_timeliness.web.pages.page import PageAsOf
@@ -23,12 +24,19 @@ def overview_page(
     limit: Limit = PAGE_SIZE,
     offset: Offset = 0,
 ) -> Response:
-    found = get_overview(ledger, selection, severity=status, as_of=page.as_of, limit=limit, offset=offset)
+    # Whoever searches, or picks a status or an incident, is after single sources.
+    folds = not (page.as_of or status or selection.search or selection.incident)
+    incidents = list_incident_rows(ledger, selection) if folds else []
+    folded = [incident.id for incident in incidents]
+    found = get_overview(
+        ledger, selection, severity=status, as_of=page.as_of, limit=limit, offset=offset, folded=folded
+    )
     if offset and not found.sources:
         return RedirectResponse(page.here(offset=None))
     return page.render(
         "overview.html",
         overview=found,
+        incidents=[] if offset else incidents,
         selection=selection,
         severity=status,
         limit=limit,

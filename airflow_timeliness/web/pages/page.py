@@ -11,7 +11,7 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from airflow_timeliness.common.addresses import URL_PREFIX, airflow_path
+from airflow_timeliness.common.addresses import URL_PREFIX, airflow_path, airflow_url
 from airflow_timeliness.common.times import zone_name
 from airflow_timeliness.ledger.views.history import DeliveryFacts
 from airflow_timeliness.web.access import Rights, TheRights
@@ -96,6 +96,10 @@ class Page:
 
     def static(self, name: str) -> str:
         return f"{self.root}/static/{name}?v={static_version()}"
+
+    def path_of(self, url: str) -> str:
+        """A link that was made for a message. As a path, it holds under any name of the host."""
+        return self.airflow + url.removeprefix(airflow_url())
 
     def dag_url(self, dag_id: str) -> str:
         return f"{self.airflow}/dags/{quote(dag_id, safe='')}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import asdict, dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Form, Response
 from pydantic import BaseModel
@@ -35,7 +35,7 @@ class _Target:
     """One source by its name, or the overview's list under its filters."""
 
     name: str | None
-    filters: dict[str, str | None]
+    filters: dict[str, Any]
     sources: list[Pending]
 
 
@@ -43,7 +43,7 @@ def _target(ledger: TheLedger, selection: Selected, name: OptionalName = None, s
     if name is not None:
         return _Target(name, {}, [get_pending(ledger, name)])
     if selection == EVERY_SOURCE:
-        raise LedgerError("Choose a source, or filter the list by a tag.")
+        raise LedgerError("Choose a source, or filter the list.")
     return _Target(None, asdict(selection) | {"status": status}, list_pending(ledger, selection, severity=status))
 
 

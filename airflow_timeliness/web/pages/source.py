@@ -13,9 +13,11 @@ from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.ledger.alerts.listing import list_alerts
 from airflow_timeliness.ledger.sources.delete import delete_source
 from airflow_timeliness.ledger.sources.enable import set_enabled
+from airflow_timeliness.ledger.sources.problems import Problem, sources_with
 from airflow_timeliness.ledger.sources.skips import batch_sizes, list_skips
 from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.ledger.views.history import ListedDelivery, get_delivery, page_of_deliveries
+from airflow_timeliness.ledger.views.lineage import source_picture
 from airflow_timeliness.ledger.views.overview import get_detail
 from airflow_timeliness.ledger.views.report import get_report
 from airflow_timeliness.ledger.views.timeline import get_timeline
@@ -23,6 +25,7 @@ from airflow_timeliness.schedule.terms import Status
 from airflow_timeliness.web.access import EDITORS_ONLY, EditorRights, TheLedger
 from airflow_timeliness.web.pages.chart import Chart
 from airflow_timeliness.web.pages.check_results import check_results
+from airflow_timeliness.web.pages.drawing import Drawing
 from airflow_timeliness.web.pages.page import PageAsOf, ThePage
 from airflow_timeliness.web.parameters import Before, Id, Name
 
@@ -67,8 +70,12 @@ def source_page(
 
     skips = [skip for skip in list_skips(ledger, name) if skip.declared_at <= now]
     ahead = [skip for skip in skips if skip.ends_at >= now and not (skip.cancelled_at and skip.cancelled_at <= now)]
+    picture = None if as_of else source_picture(ledger, name)
     return page.render(
         "source.html",
+        drawing=Drawing(picture) if picture and picture.edges else None,
+        # Enabling and disabling edit the rule's text.
+        has_invalid_text=source.rule_error is not None and name in sources_with(ledger, Problem.INVALID_RULE),
         source=source,
         now=now,
         health=health(ledger),

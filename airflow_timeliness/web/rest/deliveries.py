@@ -19,7 +19,7 @@ from airflow_timeliness.web.downloads import Csv, CsvResponse
 from airflow_timeliness.web.parameters import PAGE_SIZE, Before, Id, Limit, Name, When, moment, period
 
 _CSV_COLUMNS = (
-    *("delivered_at", "status", "expected_at", "deadline", "next_expected_at", "next_deadline", "row_count"),
+    *("delivered_at", "status", "expected_at", "deadline", "next_expected_at", "next_deadline", "rows"),
     *("dag_id", "run_id", "task_id", "run_type", "imported", "reason"),
 )
 
@@ -74,7 +74,7 @@ def download_deliveries(ledger: TheLedger, csv: Csv, source: Name, start: When =
     since, until = period(start or "1970-01-01", end, ledger.clock(), csv.zone)
     cells = attrgetter(*_CSV_COLUMNS)
     batches = history.stream_deliveries(ledger, source, since, until)
-    header = ["source", *(column.replace("row_count", "rows") for column in _CSV_COLUMNS)]
+    header = ["source", *_CSV_COLUMNS]
     return csv.download(f"deliveries-{source}", header, ([(source, *cells(row)) for row in rows] for rows in batches))
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from airflow_timeliness.ledger.sources import delete
 from airflow_timeliness.ledger.views import overview
 from airflow_timeliness.ledger.views.health import Health, health
+from airflow_timeliness.ledger.views.incident_rows import IncidentRow, list_incident_rows
 from airflow_timeliness.ledger.views.overview import Labels, Overview, OverviewRow, Severity, SourceDetail
 from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Name, Offset, Selected, StatusFilter, When, moment
@@ -22,7 +23,8 @@ router = APIRouter(tags=["Sources"])
 class Summary(BaseModel):
     moment: datetime
     counts: dict[Severity, int]
-    worst: list[OverviewRow] = Field(description="The first few that are overdue or have an invalid rule.")
+    incidents: list[IncidentRow] = Field(description="The largest few that have several sources.")
+    worst: list[OverviewRow] = Field(description="The first few others that are overdue, invalid or at risk.")
     health: Health
 
 
@@ -54,9 +56,10 @@ def delete_source(ledger: TheLedger, rights: EditorRights, source: Name) -> None
 @router.get("/summary")
 def get_summary(ledger: TheLedger) -> Summary:
     """What needs attention. The banner on Airflow's Home page shows this."""
-    found = overview.get_overview(ledger, limit=_WORST_SHOWN)
-    worst = [source for source in found.sources if source.overdue or source.rule_error]
-    return Summary(moment=found.moment, counts=found.counts, worst=worst, health=health(ledger))
+    incidents = list_incident_rows(ledger, overview.EVERY_SOURCE)[:_WORST_SHOWN]
+    found = overview.get_overview(ledger, limit=_WORST_SHOWN, folded=[incident.id for incident in incidents])
+    worst = [source for source in found.sources if source.overdue or source.rule_error or source.at_risk]
+    return Summary(moment=found.moment, counts=found.counts, incidents=incidents, worst=worst, health=health(ledger))
 
 
 @router.get("/labels")

@@ -7,8 +7,8 @@ const OVERVIEW = new URL("plugin/timeliness", document.baseURI).pathname;
 const color = (name) => `var(--chakra-colors-${name})`;
 const counted = (number, one, many) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
 
-function since(moment, now) {
-  const minutes = Math.max(Math.floor((Date.parse(now) - Date.parse(moment)) / 60_000), 1);
+function between(earlier, later) {
+  const minutes = Math.max(Math.floor((Date.parse(later) - Date.parse(earlier)) / 60_000), 1);
   if (minutes < 120) return counted(minutes, "minute", "minutes");
   return minutes < 2880 ? `${Math.floor(minutes / 60)} hours` : `${Math.floor(minutes / 1440)} days`;
 }
@@ -29,11 +29,23 @@ function openInFrame(event) {
   dispatchEvent(new PopStateEvent("popstate"));
 }
 
+function line(path, name, state, notes) {
+  const link = h("a", { href: ROOT + path, onClick: openInFrame, style: { fontWeight: 600, textDecoration: "underline" } }, name);
+  return h("li", { key: path }, link, state, ...notes.filter(Boolean).map((note) => ` · ${note}`));
+}
+
+function incidentLine(incident) {
+  const tally = [incident.overdue && `${incident.overdue} overdue`, incident.at_risk && `${incident.at_risk} at risk`];
+  const acknowledged = !incident.alert_id && incident.acknowledged_by && `acknowledged by ${incident.acknowledged_by}`;
+  return line(`incident?id=${incident.id}`, incident.source, ` holds up ${counted(incident.holds_up, "source", "sources")}`, [incident.cause.text, ...tally, acknowledged]);
+}
+
 function sourceLine(source, now) {
-  const link = h("a", { href: `${ROOT}source?${new URLSearchParams({ name: source.source })}`, onClick: openInFrame, style: { fontWeight: 600, textDecoration: "underline" } }, source.source);
-  const state = source.overdue ? ` has been overdue for ${since(source.deadline, now)}` : " has an invalid rule";
-  const notes = [source.owner, source.dag_is_paused && "its DAG is paused", source.acknowledged_by && `acknowledged by ${source.acknowledged_by}`];
-  return h("li", { key: source.source }, link, state, ...notes.filter(Boolean).map((note) => ` · ${note}`));
+  const state = source.overdue ? ` has been overdue for ${between(source.deadline, now)}` : source.rule_error ? " has an invalid rule" : ` is at risk, and due in ${between(now, source.deadline)}`;
+  const isKnown = source.cause && (source.cause.kind !== "unknown" || source.at_risk);
+  const cause = isKnown ? source.cause.text : source.dag_is_paused && "its DAG is paused";
+  const notes = [source.owner, cause, source.eta && `likely to arrive in ${between(now, source.eta)}`, source.acknowledged_by && `acknowledged by ${source.acknowledged_by}`];
+  return line(`source?${new URLSearchParams({ name: source.source })}`, source.source, state, notes);
 }
 
 function TimelinessBanner() {
@@ -46,27 +58,30 @@ function TimelinessBanner() {
   }, []);
   if (!summary) return null;
 
-  const { counts = {}, worst = [], health, failure, moment } = summary;
+  const { counts = {}, incidents = [], worst = [], health, failure, moment } = summary;
   const headlines = [
     counts.overdue && `${counted(counts.overdue, "source is", "sources are")} overdue.`,
+    counts.at_risk && `${counted(counts.at_risk, "source is", "sources are")} at risk.`,
     counts.invalid_rule && `${counted(counts.invalid_rule, "rule is", "rules are")} invalid.`,
     ...(health?.problems ?? [failure]),
   ].filter(Boolean);
   if (!headlines.length) return null;
 
+  // A warning alone is not red.
+  const [hue, tone] = counts.at_risk && headlines.length === 1 ? ["orange", "warning"] : ["red", "error"];
   const box = {
     // Airflow puts plugins last, and orders its own sections from 1.
     order: -1,
     display: "flex", flexWrap: "wrap", alignItems: "flex-start", gap: "12px", padding: "16px", borderRadius: "8px", fontSize: "14px",
-    color: color("fg"), background: color("bg-error"), border: `1px solid ${color("red-muted")}`, borderInlineStart: `4px solid ${color("red-solid")}`,
+    color: color("fg"), background: color(`bg-${tone}`), border: `1px solid ${color(`${hue}-muted`)}`, borderInlineStart: `4px solid ${color(`${hue}-solid`)}`,
   };
-  const button = { padding: "8px 14px", borderRadius: "4px", fontWeight: 500, whiteSpace: "nowrap", color: "white", background: color("red-solid") };
-  const sign = { width: 22, height: 22, viewBox: "0 0 24 24", fill: "none", strokeWidth: 2, strokeLinecap: "round", strokeLinejoin: "round", style: { stroke: color("fg-error") }, "aria-hidden": true };
+  const button = { padding: "8px 14px", borderRadius: "4px", fontWeight: 500, whiteSpace: "nowrap", color: "white", background: color(`${hue}-solid`) };
+  const sign = { width: 22, height: 22, viewBox: "0 0 24 24", fill: "none", strokeWidth: 2, strokeLinecap: "round", strokeLinejoin: "round", style: { stroke: color(`fg-${tone}`) }, "aria-hidden": true };
   return h("section", { role: "status", "aria-label": "Timeliness", style: box },
     h("svg", sign, h("path", { d: "M12 3.5 2.5 20h19zM12 10v4.5M12 17.3v.2" })),
     h("div", { style: { flex: "1 1 220px", minWidth: 0, overflowWrap: "anywhere" } },
       h("p", { style: { fontWeight: 600, fontSize: "16px", lineHeight: "22px" } }, headlines.join(" ")),
-      h("ul", { style: { marginTop: "4px", lineHeight: 1.6 } }, worst.map((source) => sourceLine(source, moment)))),
+      h("ul", { style: { marginTop: "4px", lineHeight: 1.6 } }, incidents.map(incidentLine), worst.map((source) => sourceLine(source, moment)))),
     h("a", { href: OVERVIEW, onClick: openInFrame, style: button }, "Open Timeliness"));
 }
 

@@ -21,7 +21,9 @@ export function update(html) {
     }
     if (part.innerHTML === replacement.innerHTML) continue;
     const focused = part.contains(document.activeElement) && identity(document.activeElement);
+    const scrolled = [...part.querySelectorAll(".view[id]")].map((view) => [view.id, view.scrollLeft]);
     part.replaceChildren(...replacement.childNodes);
+    for (const [id, left] of scrolled) document.getElementById(id)?.scrollTo({ left });
     if (focused) [...part.querySelectorAll(FOCUSABLE)].find((one) => identity(one) === focused)?.focus({ preventScroll: true });
   }
   return fits;

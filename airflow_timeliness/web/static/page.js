@@ -59,7 +59,7 @@ document.addEventListener("click", async (event) => {
   const link = event.target.closest("a[data-airflow]");
   if (link && window.frameElement && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
     event.preventDefault();
-    parent.history.pushState(null, "", link.href);
+    parent.history.pushState(null, "", link.getAttribute("href"));
     parent.dispatchEvent(new PopStateEvent("popstate"));
   }
 
@@ -112,6 +112,13 @@ addEventListener("submit", (event) => {
   if (!sent.has(form) && form.elements.back) sendInPlace(form);
   sent.add(form);
 });
+
+// Pointing at a box of a lineage picture picks out its edges.
+function lightEdges({ target }) {
+  const group = target.closest?.("[data-group]")?.dataset.group;
+  for (const edge of document.querySelectorAll("[data-joins]")) edge.classList.toggle("lit", edge.dataset.joins.split(" ").includes(group));
+}
+for (const sign of ["pointerover", "focusin"]) document.addEventListener(sign, lightEdges);
 
 const filters = document.querySelector("[data-filters]");
 filters?.addEventListener("formdata", ({ formData }) => {

@@ -1,0 +1,59 @@
+"""Open incidents as rows of the overview, each in the place of its sources."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from sqlalchemy import case, func, select
+
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction, reads
+from airflow_timeliness.ledger.views.incidents import ListedIncident, incident_with_root
+from airflow_timeliness.ledger.views.overview import Selection, in_incidents, outage_alerts, ranked_sources
+from airflow_timeliness.schedule.terms import has_passed
+
+# Beyond so many, the sources of the smallest incidents keep their own rows.
+_MOST_ROWS = 20
+
+
+class IncidentRow(ListedIncident):
+    """Its figures count the sources that pass the filters."""
+
+    overdue: int
+    at_risk: int
+    first_deadline: datetime | None
+    owners: list[str]
+    alert_id: int | None
+    """Of a source that nobody has acknowledged."""
+    acknowledged_by: str | None
+
+
+@reads
+def list_incident_rows(tx: Transaction, selection: Selection, *, fewest_sources: int = 2) -> list[IncidentRow]:
+    """The one with the most sources first."""
+    now = tx.now()
+    ranked, placed = ranked_sources(tx, selection, None, now), in_incidents(now)
+    chosen = placed.join(ranked, ranked.c.source_id == placed.c.source_id)
+    sources = func.count()
+    query = select(placed.c.incident_id).select_from(chosen).group_by(placed.c.incident_id)
+    largest = query.having(sources >= fewest_sources).order_by(sources.desc(), placed.c.incident_id).limit(_MOST_ROWS)
+
+    source, rule, rows = tables.source.c, tables.rule.c, []
+    is_overdue = case((has_passed(source.deadline, now), 1), else_=0).label("is_overdue")
+    facts = select(source.id, source.deadline, is_overdue, rule.owner).select_from(chosen)
+    facts = facts.join(tables.source, source.id == placed.c.source_id).join(tables.rule, rule.id == source.rule_id)
+    for incident_id in tx.db.scalars(largest).all():
+        members = tx.db.execute(facts.where(placed.c.incident_id == incident_id)).all()
+        overdue = [member.id for member in members if member.is_overdue]
+        alerts = outage_alerts(tx, overdue, None, now).values()
+        row = IncidentRow(
+            **dict(incident_with_root(tx, incident_id)[0]),
+            overdue=len(overdue),
+            at_risk=len(members) - len(overdue),
+            first_deadline=min((member.deadline for member in members if member.deadline), default=None),
+            owners=sorted({member.owner for member in members if member.owner}, key=str.casefold),
+            alert_id=min((alert_id for alert_id, by in alerts if not by), default=None),
+            acknowledged_by=next((by for _, by in alerts if by), None),
+        )
+        rows.append(row)
+    return sorted(rows, key=lambda row: not row.overdue)

@@ -1,0 +1,137 @@
+"""Places the boxes of a lineage picture in columns, from left to right."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from airflow_timeliness.ledger.views.lineage import Box, Picture
+
+MOST_PER_LAYER = 200
+BOX_HEIGHT = 26
+_ROW = BOX_HEIGHT + 4
+_PADDING = 6
+_BETWEEN_GROUPS = 8
+_BETWEEN_LAYERS = 56
+_ROWS_BEFORE_WRAPPING = 14
+_MOST_COLUMNS = 4
+_LONGEST_LABEL = 36
+_CHARACTER_WIDTH = 7.3
+_FIRST_SCREEN = 440
+_WORST_FIRST = ["cause", "late", "at_risk", "in_time", "not_tracked"]
+
+
+@dataclass
+class Group:
+    """Boxes with the same neighbours. They share their edges, so forty marts behind one extract take one arrow."""
+
+    number: int
+    boxes: list[Box]
+    x: float = 0
+    y: float = 0
+    box_width: float = 0
+    before: list[Group] = field(default_factory=list, repr=False, compare=False)
+
+    @property
+    def columns(self) -> int:
+        return min(math.ceil(len(self.boxes) / _ROWS_BEFORE_WRAPPING), _MOST_COLUMNS)
+
+    @property
+    def padding(self) -> int:
+        return _PADDING if len(self.boxes) > 1 else 0
+
+    @property
+    def width(self) -> float:
+        return self.columns * (self.box_width + 4) - 4 + 2 * self.padding
+
+    @property
+    def height(self) -> float:
+        return math.ceil(len(self.boxes) / self.columns) * _ROW - 4 + 2 * self.padding
+
+    @property
+    def port(self) -> float:
+        """Where its edges meet it: in the middle, but of a tall group within sight of its top."""
+        return self.y + min(self.height, _FIRST_SCREEN) / 2
+
+    def placed(self) -> list[tuple[Box, float, float]]:
+        cells = ((box, *divmod(index, self.columns)) for index, box in enumerate(self.boxes))
+        left, top = self.x + self.padding, self.y + self.padding
+        return [(box, left + column * (self.box_width + 4), top + row * _ROW) for box, row, column in cells]
+
+
+class Drawing:
+    def __init__(self, picture: Picture) -> None:
+        self.counts = Counter(box.status for box in picture.nodes)
+        boxes = _worst_of_each_layer(picture.nodes)
+        self.left_out = len(picture.nodes) - len(boxes)
+        self.groups = _grouped(boxes, picture.edges)
+        left = 0.0
+        for layer in sorted({box.layer for box in boxes}):
+            left = _place([group for group in self.groups if group.boxes[0].layer == layer], left) + _BETWEEN_LAYERS
+        self.width = left - _BETWEEN_LAYERS
+        self.height = max((group.y + group.height for group in self.groups), default=0)
+        self._centre_the_first_layer()
+
+    def _centre_the_first_layer(self) -> None:
+        first = [group for group in self.groups if group.x == 0]
+        following = [group.port for group in self.groups if any(one.x == 0 for one in group.before)]
+        if len(first) == 1 and following:
+            middle = min(fmean(following), _FIRST_SCREEN / 2)
+            first[0].y = max(0, min(middle - first[0].port, self.height - first[0].height))
+
+    def edges(self) -> list[tuple[Group, Group, str]]:
+        return [(start, end, _curve(start, end)) for end in self.groups for start in end.before]
+
+    @staticmethod
+    def label(box: Box) -> str:
+        """Long names tend to differ at both ends."""
+        half = _LONGEST_LABEL // 2
+        return box.label if len(box.label) <= _LONGEST_LABEL else f"{box.label[: half - 1]}…{box.label[-half:]}"
+
+
+def _worst_of_each_layer(boxes: Sequence[Box]) -> list[Box]:
+    layers: dict[int, list[Box]] = defaultdict(list)
+    for box in sorted(boxes, key=lambda box: (_WORST_FIRST.index(box.status), box.label)):
+        layers[box.layer].append(box)
+    return [box for layer in layers.values() for box in layer[:MOST_PER_LAYER]]
+
+
+def _grouped(boxes: Sequence[Box], edges: Sequence[tuple[str, str]]) -> list[Group]:
+    before: dict[str, set[str]] = {box.id: set() for box in boxes}
+    after: dict[str, set[str]] = {box.id: set() for box in boxes}
+    for start, end in edges:
+        if start in before and end in before:
+            before[end].add(start)
+            after[start].add(end)
+    alike = defaultdict(list)
+    for box in boxes:
+        alike[box.layer, frozenset(before[box.id]), frozenset(after[box.id])].append(box)
+    groups = [Group(number, members) for number, members in enumerate(alike.values())]
+    number_of = {box.id: group.number for group in groups for box in group.boxes}
+    for group in groups:
+        group.before = [groups[number] for number in sorted({number_of[one] for one in before[group.boxes[0].id]})]
+    return groups
+
+
+def _place(layer: list[Group], left: float) -> float:
+    """Each group as near as can be to those that lead to it. Gives the layer's right edge."""
+
+    def wanted(group: Group) -> float:
+        return fmean([one.port for one in group.before] or [0])
+
+    longest = max(len(Drawing.label(box)) for group in layer for box in group.boxes)
+    top = 0.0
+    for group in sorted(layer, key=wanted):
+        group.x, group.box_width = left, round(longest * _CHARACTER_WIDTH) + 40
+        group.y = max(top, wanted(group) - min(group.height, _FIRST_SCREEN) / 2)
+        top = group.y + group.height + _BETWEEN_GROUPS
+    return left + max(group.width for group in layer)
+
+
+def _curve(start: Group, end: Group) -> str:
+    left, right = start.x + start.width, end.x - 2
+    bend = right - _BETWEEN_LAYERS / 2
+    return f"M{left:g} {start.port:g}H{max(left, right - _BETWEEN_LAYERS):g}C{bend:g} {start.port:g} {bend:g} {end.port:g} {right - 6:g} {end.port:g}H{right:g}"
