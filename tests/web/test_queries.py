@@ -49,7 +49,15 @@ def test_the_overview_is_worst_first_with_counts_and_pages(morning):
     found = get_overview(morning.ledger)
     order = ["f_longest_overdue", "e_overdue", "d_broken", "c_late", "a_fine", "b_off"]
     assert [source.source for source in found.sources] == order
-    assert found.counts == {"overdue": 2, "invalid_rule": 1, "delayed": 1, "awaited": 0, "in_time": 1, "not_tracked": 1}
+    assert found.counts == {
+        "overdue": 2,
+        "invalid_rule": 1,
+        "at_risk": 0,
+        "delayed": 1,
+        "awaited": 0,
+        "in_time": 1,
+        "not_tracked": 1,
+    }
     assert found.total_entries == 6
     assert [names(morning.ledger, limit=4, offset=offset) for offset in (0, 4, 8)] == [order[:4], order[4:], []]
 

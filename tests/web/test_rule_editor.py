@@ -8,6 +8,7 @@ from airflow_timeliness.ledger.sources.rulebook import get_rule
 from airflow_timeliness.rules.models import MODES
 from airflow_timeliness.rules.parsing import parse_rule
 from airflow_timeliness.web.pages.rule_form import FIELDS, MODE_LABELS
+from tests.support.estate import Estate
 from tests.support.world import DAILY
 from tests.web.reading import fields_of, soup_of, text_of
 
@@ -145,3 +146,13 @@ def test_every_write_is_logged_under_its_user(op, local_world):
     with local_world.engine.connect() as db:
         logged = db.scalars(select(Log.owner).where(Log.event == "timeliness_rule_changed").order_by(Log.id)).all()
     assert logged == ["timeliness", "olga", "olga"]
+
+
+def test_over_a_policy_only_what_was_changed_is_written(op, local_world):
+    Estate(local_world).policies('- {match: {sources: "*"}, rule: {mode: daily, time: "06:00", owner: Ann, tags: [a]}}')
+    local_world.watch({"time": "07:00"})
+    form = fields_of(op.get(EDITOR))
+    assert (form["mode"], form["owner"]) == (["daily"], ["Ann"])
+    op.post(EDITOR, data=form | {"action": "save", "time": "08:00", "tags": ""})
+    assert json.loads(get_rule(local_world.ledger, "orders").text) == {"time": "08:00", "tags": ""}
+    assert (local_world.standing().owner, local_world.standing().tags) == ("Ann", [])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from datetime import tzinfo
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,8 @@ class Reader:
     may_read_deleted: Callable[[str], bool]
     """For a DAG that Airflow no longer has, and so leaves out of that list."""
     hidden_sources: list[str] | None = None
+    zone: tzinfo | None = None
+    """On a page, the one in which all its times are written."""
 
     @cached_property
     def dags(self) -> set[str]:

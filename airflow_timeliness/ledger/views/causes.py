@@ -65,7 +65,9 @@ def shown_cause(stored: Any, zone: tzinfo, now: datetime, may_read: Readable | N
 
 
 def zones_of(tx: Transaction, rule_ids: Iterable[int]) -> dict[int, tzinfo]:
-    """A cause gives its times in the zone of the source's rule."""
+    """A cause gives its times in the zone of the source's rule, or on a page in that of its reader."""
+    if chosen := tx.ledger.reader and tx.ledger.reader.zone:
+        return defaultdict(lambda: chosen)
     rule, zones = tables.rule.c, {}
     for batch in batches(sorted(set(rule_ids))):
         for rule_id, body in tx.db.execute(select(rule.id, rule.body).where(rule.id.in_(batch))):

@@ -132,6 +132,7 @@ def _place(layer: list[Group], left: float) -> float:
 
 
 def _curve(start: Group, end: Group) -> str:
-    left, right = start.x + start.width, end.x - 2
-    bend = right - _BETWEEN_LAYERS / 2
-    return f"M{left:g} {start.port:g}H{max(left, right - _BETWEEN_LAYERS):g}C{bend:g} {start.port:g} {bend:g} {end.port:g} {right - 6:g} {end.port:g}H{right:g}"
+    """Straight under any layers in between, and then a bend in the gap before its end."""
+    right, high, low = end.x - 2, start.port, end.port
+    gap, middle = end.x - _BETWEEN_LAYERS, end.x - _BETWEEN_LAYERS / 2
+    return f"M{start.x + start.width} {high}H{gap}C{middle} {high} {middle} {low} {right - 6} {low}H{right}"

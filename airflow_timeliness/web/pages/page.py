@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from airflow_timeliness.common.addresses import URL_PREFIX, airflow_path, airflow_url
 from airflow_timeliness.common.times import zone_name
 from airflow_timeliness.ledger.views.history import DeliveryFacts
-from airflow_timeliness.web.access import Rights, TheRights
+from airflow_timeliness.web.access import Rights, TheLedger, TheRights
 from airflow_timeliness.web.pages import wording
 from airflow_timeliness.web.parameters import Text, moment
 from airflow_timeliness.web.static_files import static_version
@@ -130,9 +130,11 @@ def _in_address(value: object) -> str:
     return value.astimezone(UTC).isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else str(value)
 
 
-def _page(request: Request, rights: TheRights) -> Page:
+def _page(request: Request, rights: TheRights, ledger: TheLedger) -> Page:
     # An error's page starts from it, and so keeps the moment that was being viewed.
     page = request.state.page = Page(request, rights)
+    if ledger.reader:
+        ledger.reader.zone = page.zone
     return page
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Literal
 
@@ -10,11 +11,12 @@ from starlette.datastructures import FormData
 
 from airflow_timeliness.common.names import checked_name, is_valid_name, variable_key
 from airflow_timeliness.ledger.airflow.variables import Origin
-from airflow_timeliness.ledger.db.transactions import Ledger
+from airflow_timeliness.ledger.db.transactions import Ledger, reads
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
 from airflow_timeliness.ledger.sources.add import NO_VERSION, add_rule
-from airflow_timeliness.ledger.sources.rulebook import RuleText, get_rule, set_rule
+from airflow_timeliness.ledger.sources.rulebook import RuleText, get_rule, rule_reader, set_rule
 from airflow_timeliness.ledger.views.preview import preview_rule
+from airflow_timeliness.rules.models import Rule
 from airflow_timeliness.rules.parsing import RuleError, parse_rule
 from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.pages import rule_form
@@ -32,6 +34,11 @@ def _asks_for_name(name: str | None) -> bool:
     return name is None or not is_valid_name(name)
 
 
+def _reader(ledger: Ledger, name: str | None) -> Callable[[str], Rule]:
+    """While the name is still being typed, no policy can be told to apply."""
+    return parse_rule if name is None or _asks_for_name(name) else reads(rule_reader)(ledger, name)
+
+
 @router.get("/rule")
 def rule_page(
     page: ThePage, ledger: TheLedger, name: OptionalName = None, view: Literal["form", "text"] = "form"
@@ -39,7 +46,7 @@ def rule_page(
     """Without a name, for a new source."""
     stored = _NO_VARIABLE if name is None else get_rule(ledger, name)
     version = _NO_VARIABLE.version if _asks_for_name(name) else stored.version
-    draft = Draft((name or "").strip(), version, stored.text or "")
+    draft = Draft((name or "").strip(), version, stored.text or "", _reader(ledger, name))
     if name is None:
         draft.values = rule_form.values_of(parse_rule({"mode": "daily", "time": "06:00", "timezone": str(page.zone)}))
     elif stored.text or not stored.origin:
@@ -63,7 +70,7 @@ def submit_rule(
 ) -> Response:
     """Saves only for the buttons that say so. The others show the draft again, with its preview."""
     typed_name, version, typed = (rule_form.typed_text(form, key) for key in ("name", "version", "text"))
-    draft = Draft(typed_name if name is None or _asks_for_name(name) else name, version, typed)
+    draft = Draft(typed_name if name is None or _asks_for_name(name) else name, version, typed, _reader(ledger, name))
     draft.values = rule_form.submitted_values(form) if "mode" in form else None
     action, _, their_version = rule_form.typed_text(form, "action").partition(":")
     if action == "switch_view":

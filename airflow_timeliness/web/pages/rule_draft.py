@@ -20,7 +20,8 @@ class Draft:
     """Of the Variable when the editor was opened."""
     typed: str
     """The text as it is stored, or was last typed. Empty where there is none."""
-    read: Callable[[str], Rule] = parse_rule
+    read: Callable[[str], Rule]
+    """Gives the rule that a text makes together with the policies."""
     values: rule_form.Values | None = None
     """None while it is edited as text."""
     problems: dict[str, str] = field(default_factory=dict)
@@ -54,4 +55,8 @@ class Draft:
         """Only the keys that the form has changed are written, so the rest of the text stays as it was typed."""
         before = self._typed_rule().as_mapping()
         changes = {key: keys.get(key) for key in keys | before if keys.get(key) != before.get(key)}
+        with suppress(RuleError):
+            # A key that a policy lends comes back unless the text gives it as empty.
+            lent = self.read(with_keys(self.typed, changes)).as_mapping()
+            changes |= {key: "" for key, value in changes.items() if value is None and key in lent}
         return with_keys(self.typed, changes)
