@@ -88,8 +88,8 @@ def test_what_happens_later_does_not_change_a_past_view(morning):
     morning.watch(DAILY, "9 00:00", "d_broken")
 
     past = [get_overview(ledger, as_of=then), get_detail(ledger, "e_overdue", as_of=then)]
-    for source in live[0].sources:
-        source.advice = ""
+    for source in [*live[0].sources, live[1]]:
+        source.advice, source.cause, source.incident_id = "", None, None
     assert [*past, list_alerts(ledger, is_open=True, as_of=then)] == live
     assert names(ledger, Selection(search="fin"), as_of=then, severity=Severity.OVERDUE) == ["e_overdue"]
 

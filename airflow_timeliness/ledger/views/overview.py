@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -296,7 +297,11 @@ def get_detail(tx: Transaction, name: str, *, as_of: datetime | None = None) -> 
     [listed] = _listed(tx, [row], as_of, moment)
     body = tx.db.execute(select(_rule.body).where(_rule.id == row.rule_id)).scalar_one()
     origin = tx.db.scalar(select(tables.source.c.variable_origin).where(tables.source.c.id == row.source_id))
-    return SourceDetail(**dict(listed), definition=json.loads(body), origin=origin, moment=moment)
+    definition = {}
+    # A damaged rule must not take down the page from which it is mended.
+    with suppress(ValueError):
+        definition = json.loads(body)
+    return SourceDetail(**dict(listed), definition=definition, origin=origin, moment=moment)
 
 
 @reads

@@ -6,16 +6,17 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from statistics import fmean
 
 from airflow_timeliness.ledger.views.lineage import Box, Picture
 
-MOST_PER_LAYER = 200
-BOX_HEIGHT = 26
-_ROW = BOX_HEIGHT + 4
+_MOST_PER_LAYER = 200
+_BOX_HEIGHT = 26
+_GAP = 4
 _PADDING = 6
 _BETWEEN_GROUPS = 8
-_BETWEEN_LAYERS = 56
+_BETWEEN_LAYERS = 72
 _ROWS_BEFORE_WRAPPING = 14
 _MOST_COLUMNS = 4
 _LONGEST_LABEL = 36
@@ -34,6 +35,7 @@ class Group:
     y: float = 0
     box_width: float = 0
     before: list[Group] = field(default_factory=list, repr=False, compare=False)
+    after: list[Group] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def columns(self) -> int:
@@ -45,11 +47,11 @@ class Group:
 
     @property
     def width(self) -> float:
-        return self.columns * (self.box_width + 4) - 4 + 2 * self.padding
+        return self.columns * (self.box_width + _GAP) - _GAP + 2 * self.padding
 
     @property
     def height(self) -> float:
-        return math.ceil(len(self.boxes) / self.columns) * _ROW - 4 + 2 * self.padding
+        return math.ceil(len(self.boxes) / self.columns) * (_BOX_HEIGHT + _GAP) - _GAP + 2 * self.padding
 
     @property
     def port(self) -> float:
@@ -59,28 +61,26 @@ class Group:
     def placed(self) -> list[tuple[Box, float, float]]:
         cells = ((box, *divmod(index, self.columns)) for index, box in enumerate(self.boxes))
         left, top = self.x + self.padding, self.y + self.padding
-        return [(box, left + column * (self.box_width + 4), top + row * _ROW) for box, row, column in cells]
+        across, down = self.box_width + _GAP, _BOX_HEIGHT + _GAP
+        return [(box, left + column * across, top + row * down) for box, row, column in cells]
 
 
 class Drawing:
+    box_height = _BOX_HEIGHT
+
     def __init__(self, picture: Picture) -> None:
         self.counts = Counter(box.status for box in picture.nodes)
         boxes = _worst_of_each_layer(picture.nodes)
         self.left_out = len(picture.nodes) - len(boxes)
         self.groups = _grouped(boxes, picture.edges)
+        layers = [list(groups) for _, groups in groupby(sorted(self.groups, key=_layer), key=_layer)]
         left = 0.0
-        for layer in sorted({box.layer for box in boxes}):
-            left = _place([group for group in self.groups if group.boxes[0].layer == layer], left) + _BETWEEN_LAYERS
+        for layer in layers:
+            left = _place(layer, left) + _BETWEEN_LAYERS
         self.width = left - _BETWEEN_LAYERS
         self.height = max((group.y + group.height for group in self.groups), default=0)
-        self._centre_the_first_layer()
-
-    def _centre_the_first_layer(self) -> None:
-        first = [group for group in self.groups if group.x == 0]
-        following = [group.port for group in self.groups if any(one.x == 0 for one in group.before)]
-        if len(first) == 1 and following:
-            middle = min(fmean(following), _FIRST_SCREEN / 2)
-            first[0].y = max(0, min(middle - first[0].port, self.height - first[0].height))
+        for layer in reversed(layers):
+            _lower_towards_what_follows(layer, self.height)
 
     def edges(self) -> list[tuple[Group, Group, str]]:
         return [(start, end, _curve(start, end)) for end in self.groups for start in end.before]
@@ -96,7 +96,7 @@ def _worst_of_each_layer(boxes: Sequence[Box]) -> list[Box]:
     layers: dict[int, list[Box]] = defaultdict(list)
     for box in sorted(boxes, key=lambda box: (_WORST_FIRST.index(box.status), box.label)):
         layers[box.layer].append(box)
-    return [box for layer in layers.values() for box in layer[:MOST_PER_LAYER]]
+    return [box for layer in layers.values() for box in layer[:_MOST_PER_LAYER]]
 
 
 def _grouped(boxes: Sequence[Box], edges: Sequence[tuple[str, str]]) -> list[Group]:
@@ -113,6 +113,8 @@ def _grouped(boxes: Sequence[Box], edges: Sequence[tuple[str, str]]) -> list[Gro
     number_of = {box.id: group.number for group in groups for box in group.boxes}
     for group in groups:
         group.before = [groups[number] for number in sorted({number_of[one] for one in before[group.boxes[0].id]})]
+        for earlier in group.before:
+            earlier.after.append(group)
     return groups
 
 
@@ -126,9 +128,23 @@ def _place(layer: list[Group], left: float) -> float:
     top = 0.0
     for group in sorted(layer, key=wanted):
         group.x, group.box_width = left, round(longest * _CHARACTER_WIDTH) + 40
-        group.y = max(top, wanted(group) - min(group.height, _FIRST_SCREEN) / 2)
+        group.y = max(top, round(wanted(group) - min(group.height, _FIRST_SCREEN) / 2))
         top = group.y + group.height + _BETWEEN_GROUPS
     return left + max(group.width for group in layer)
+
+
+def _lower_towards_what_follows(layer: list[Group], bottom: float) -> None:
+    for group in sorted(layer, key=lambda group: -group.y):
+        if group.after:
+            ports = [one.port for one in group.after]
+            # What leads to a long column stays near its top, where the reader starts.
+            wanted = min(fmean(ports), min(ports) + _FIRST_SCREEN / 3)
+            group.y = max(group.y, round(min(group.y + wanted - group.port, bottom - group.height)))
+        bottom = group.y - _BETWEEN_GROUPS
+
+
+def _layer(group: Group) -> int:
+    return group.boxes[0].layer
 
 
 def _curve(start: Group, end: Group) -> str:
