@@ -38,13 +38,13 @@ class Lags:
         return _quantiles(self.finished, self.cut_short)
 
     def is_unusual(self, elapsed: timedelta) -> bool:
-        return elapsed > self.usual.long + max(abs(self.usual.likely) / 2, _NOTICEABLE)
+        return elapsed > self.usual.long + max(self.usual.likely / 2, _NOTICEABLE)
 
     def remaining(self, elapsed: timedelta) -> Spread:
         """What is left, given that the step has taken this long and is not done."""
         longer = [lag for lag in self.finished if lag > elapsed]
-        if not longer:
-            # The past has nothing like it. What has overrun by much tends to go on for long.
+        if len(longer) < FEWEST_LAGS and elapsed >= self.usual.likely:
+            # The past has too little like it to go by. What has overrun by much tends to go on for long.
             overrun = elapsed - self.usual.likely
             return Spread(overrun / 4, overrun, overrun)
         is_usual = elapsed < min([*self.finished, *self.cut_short])

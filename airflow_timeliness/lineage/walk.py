@@ -127,7 +127,10 @@ class Walk:
         expected_at, lags = self.facts.source(node.name).expected_at, self.facts.lags.get(node)
         if expected_at is None or lags is None:
             return unknown(self.now)
-        return Prospect(Eta.at(self.now).then(lags.remaining(self.now - expected_at))._replace(work=timedelta(0)))
+        eta = Eta.at(self.now).then(lags.remaining(self.now - expected_at))._replace(work=timedelta(0))
+        # It can hold others up well before its own deadline.
+        is_unusual = lags.is_unusual(self.now - expected_at) and not self.facts.source(node.name).is_overdue(self.now)
+        return Prospect(eta, (Cause(kind=CauseKind.WAITING, source=node.name),) if is_unusual else ())
 
     def _after_upstreams(self, node: Node, needs: Sequence[Prospect], upstreams: Sequence[str]) -> Prospect:
         lags = self.facts.lags.get(node)

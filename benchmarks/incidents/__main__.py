@@ -35,7 +35,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sources", type=int, default=1000)
     parser.add_argument("--days", type=int, default=90)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2, help="The code was tuned on seed 1")
     parser.add_argument("--repair-hours", type=float, default=5, help="The median time until a failed task is cleared")
     score = simulate(**vars(parser.parse_args()))
     for what, count in sorted(score.items()):

@@ -113,10 +113,11 @@ def test_a_skip_or_another_rule_resolves_a_warning(warned, keys):
 
 
 def test_what_is_left_of_a_step_depends_on_how_long_it_has_taken():
-    minutes = [timedelta(minutes=number) for number in (10, 11, 12, 13, 14, 60, 70, 80)]
-    lags = Lags(minutes[:7], cut_short=minutes[7:])
+    minutes = [timedelta(minutes=number) for number in (10, 11, 12, 13, 14, 14, 50, 60, 70, 80)]
+    lags = Lags(minutes[:9], cut_short=minutes[9:])
     assert lags.remaining(timedelta(minutes=5)).likely == timedelta(minutes=9)
     assert lags.remaining(timedelta(minutes=20)).likely == timedelta(minutes=50)
+    assert lags.remaining(timedelta(minutes=66)).likely == timedelta(minutes=52)
     assert lags.remaining(timedelta(minutes=114)).likely == timedelta(minutes=100)
 
 
