@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from airflow_timeliness.ledger.db.transactions import Ledger
 from airflow_timeliness.ledger.deliveries.following import read_on
 from airflow_timeliness.ledger.deliveries.noticing import notice, unread_sources
+from airflow_timeliness.ledger.deliveries.past import give_past, lacking_past
 from airflow_timeliness.ledger.deliveries.unknown_targets import check_target, targets_to_check
-from airflow_timeliness.ledger.discovery.newcomers import give_past, lacking_past, newcomers, welcome_newcomers
+from airflow_timeliness.ledger.discovery.newcomers import newcomers, welcome_newcomers
 from airflow_timeliness.ledger.discovery.survey import survey
 from airflow_timeliness.ledger.sources.one_by_one import OneByOne
 from airflow_timeliness.ledger.sources.rulebook import refresh_lent_keys

@@ -5,8 +5,10 @@ from datetime import timedelta
 import pytest
 from airflow.models.asset import AssetEvent
 from airflow.models.dagrun import DagRun
+from airflow.sdk import Asset
 
 from airflow_timeliness.ledger.deliveries import following
+from airflow_timeliness.protocol import TaskTry
 from tests.support.estate import Estate
 from tests.support.world import DAILY, at
 
@@ -137,8 +139,6 @@ def test_an_alias_has_the_events_that_went_through_it(world, estate):
 
 
 def test_a_uri_matches_as_the_dag_spells_it(world, estate):
-    from airflow.sdk import Asset
-
     spelt = "postgres://db/shop/public/orders?b=2&a=1"
     estate.asset("table", Asset(spelt).uri)
     assert Asset(spelt).uri == "postgres://db:5432/shop/public/orders?a=1&b=2"
@@ -220,8 +220,6 @@ def test_nor_after_an_event_that_was_itself_stamped_ahead(local_world, local):
 
 
 def test_a_recorded_source_that_comes_to_follow_its_dag_gets_what_came_since_once(local_world, local):
-    from airflow_timeliness.protocol import TaskTry
-
     local_world.watch(DAILY)
     run_id = load(local, "5 05:00:05")
     local_world.deliver("5 05:00", task=TaskTry(dag_id="load", run_id=run_id, task_id="delivered"))

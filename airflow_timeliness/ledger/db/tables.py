@@ -106,8 +106,7 @@ source = _table(
     Column("followed_since", Moment),
     # Of the newest record of Airflow's that has been read.
     Column("read_until", Moment),
-    # Set until that past is imported. A sweep that is at it moves this ahead.
-    Column("fetch_past_at", Moment, index=True),
+    Column("lacks_past", Boolean, index=True),
     # Set while Airflow does not know what it follows.
     Column("target_unknown_since", Moment, index=True),
     # Of the keys that Airflow and the policies lent to its rule, and by key, where each came from.

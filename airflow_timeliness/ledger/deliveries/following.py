@@ -25,7 +25,7 @@ from airflow_timeliness.rules.targets import Target, target_of
 
 PIECE = 200
 """So many records are read under one lock."""
-MOST_PAST = 2000
+MOST_PAST = 5000
 
 _delivery, _unread = tables.delivery.c, tables.unread.c
 
@@ -41,19 +41,20 @@ def follow_target(source: LockedSource) -> None:
         return
     clear_problem(source, Problem.UNKNOWN_NAME)
     source.columns |= {"asset": rule.asset, "followed_dag": rule.dag, "followed_task": rule.task}
-    source.columns |= dict.fromkeys(["followed_since", "read_until", "fetch_past_at", "target_unknown_since"])
+    source.columns |= dict.fromkeys(["followed_since", "read_until", "target_unknown_since"]) | {"lacks_past": False}
     if target is None:
         return
     source.ensure_deadline()
     records = Records(source.tx.db, target)
-    times = records.times(EVER, source.now, limit=1, latest_first=True)
+    newest = records.times(EVER, None, limit=1, latest_first=True)
+    times = records.times(EVER, source.now, limit=1, latest_first=True) if newest and newest[0] > source.now else newest
     if not times and unknown_targets(source.tx.db, [target], hints=False):
         source.columns["target_unknown_since"] = source.now
     if (since := _end_of_own_deliveries(source, records)) is None:
         since = times[0] if times else EVER
-        source.columns["fetch_past_at"] = source.now if times else None
+        source.columns["lacks_past"] = bool(times)
     source.columns |= {"followed_since": since, "read_until": since}
-    if not _read_piece(source, records).is_last:
+    if newest and newest[0] > since and not _read_piece(source, records).is_last:
         source.tx.insert(tables.unread, source_id=source.id)
 
 
@@ -111,8 +112,7 @@ def _read_piece(source: LockedSource, records: Records) -> _Piece:
     # A record can commit well after the time that it carries, so the last piece goes back over the one before.
     span = (cursor, times[-1]) if piece.is_cut_short else (max(since, cursor - LATEST_COMMIT), now)
     for new in records.with_runs(_not_recorded(source, records.deliveries(*span))):
-        facts = {name: getattr(new, name) for name in ("dag_id", "run_id", "task_id", "map_index", "request_digest")}
-        deliver(source, new.arrival, **facts)
+        deliver(source, new.arrival, **new.identity)
     source.columns["read_until"] = times[-1] if times else cursor
     return piece
 

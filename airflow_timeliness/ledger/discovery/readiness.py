@@ -39,7 +39,7 @@ def readiness(
     is_silent = bool(times) and now - last > max(_LONG_SILENCE, _SILENT_GAPS * _usual_gap(times))
     is_stopped = bool(dags) and all(dag.is_paused or dag.is_stale for dag in dags)
 
-    if not (has_own_clock or is_named or _has_enough_dates(records, now)):
+    if not (has_own_clock or is_named or _has_enough_dates(records, times)):
         return Readiness(Hindrance.FEW_DATES, last)
     if is_silent:
         return Readiness(Hindrance.SILENT, last)
@@ -52,10 +52,11 @@ def _usual_gap(times: list[datetime]) -> timedelta:
     return median_low(gaps or [timedelta(0)])
 
 
-def _has_enough_dates(records: Records, until: datetime) -> bool:
-    """Steps back date by date, as one date may hold any number of events."""
-    for _ in range(_FEWEST_DATES):
-        if not (latest := records.times(EVER, until, limit=1, latest_first=True)):
-            return False
-        until = latest[0].replace(hour=0, minute=0, second=0, microsecond=0) - timedelta.resolution
-    return True
+def _has_enough_dates(records: Records, latest: list[datetime]) -> bool:
+    """Steps further back date by date, as one date may hold any number of events."""
+    dates = {at.replace(hour=0, minute=0, second=0, microsecond=0) for at in latest}
+    while 0 < len(dates) < _FEWEST_DATES:
+        if not (earlier := records.times(EVER, min(dates) - timedelta.resolution, limit=1, latest_first=True)):
+            break
+        dates.add(earlier[0].replace(hour=0, minute=0, second=0, microsecond=0))
+    return len(dates) >= _FEWEST_DATES

@@ -12,15 +12,15 @@ from airflow_timeliness.ledger.airflow import inventory
 from airflow_timeliness.ledger.airflow.variables import digest
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, only_row, reads, writes
+from airflow_timeliness.ledger.deliveries.past import LACKING_PAST
 from airflow_timeliness.ledger.discovery.estate import Candidate, Estate, Hindrance
 from airflow_timeliness.ledger.sources.lending import Stage, discovery_of, lent_digest, lent_layers
 from airflow_timeliness.rules.policies import Policies, Subject, parse_policies
 
-_discovery, _source = tables.discovery.c, tables.source.c
+_discovery = tables.discovery.c
 _QUEUED_ASSET = select(_discovery.id).where(_discovery.stage == Stage.QUEUED.value, _discovery.asset.is_not(None))
-_AWAITED_PAST = select(_source.id).where(_source.fetch_past_at.is_not(None), _source.rule_error.is_(None))
 # Each new source and each change of a rule adds a version of a rule.
-_SOURCES = select(select(func.max(tables.rule.c.id)).scalar_subquery(), _QUEUED_ASSET.exists() | _AWAITED_PAST.exists())
+_SOURCES = select(select(func.max(tables.rule.c.id)).scalar_subquery(), _QUEUED_ASSET.exists() | LACKING_PAST.exists())
 
 
 def survey(ledger: Ledger, monitor: str, unfollowed_assets: Collection[int] = ()) -> list[str]:

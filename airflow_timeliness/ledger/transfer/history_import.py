@@ -199,7 +199,7 @@ def _outages_change_until(
 def _note_delivery(batch: _Batch, target: _Target, delivery: PastDelivery, judgement: Judgement, now: datetime) -> None:
     columns = delivery_columns(delivery.arrival, judgement)
     if delivery.id is None:
-        columns |= {name: getattr(delivery, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
+        columns |= delivery.identity
         columns |= {
             "source_id": target.id,
             "imported": True,
@@ -286,12 +286,18 @@ def _finish(
         else:
             source.state = source.state.afresh(source.history, source.skips, source.now)
 
-        latest_first = _delivery.delivered_at.desc(), _delivery.id.desc()
-        query = select(_delivery.status, _delivery.dag_id).where(of_source).order_by(*latest_first)
-        latest = tx.db.execute(query.limit(OUTCOMES_KEPT)).all()
-        source.columns["outcomes"] = "".join(row.status[0] for row in reversed(latest))
-        source.columns["last_dag_id"] = source.columns["last_dag_id"] or latest[0].dag_id
+        show_latest_outcomes(source)
         airflow_tables.audit(tx, "history_imported", by, source=source.name, deliveries=count)
+
+
+def show_latest_outcomes(source: LockedSource) -> None:
+    """After deliveries have been added behind the source's back."""
+    query = select(_delivery.status, _delivery.dag_id).where(_delivery.source_id == source.id)
+    latest = source.tx.db.execute(
+        query.order_by(_delivery.delivered_at.desc(), _delivery.id.desc()).limit(OUTCOMES_KEPT)
+    ).all()
+    source.columns["outcomes"] = "".join(row.status[0] for row in reversed(latest))
+    source.columns["last_dag_id"] = source.columns["last_dag_id"] or latest[0].dag_id
 
 
 def _take_over(source: LockedSource, replayed: SourceState, last_imported_at: datetime) -> None:

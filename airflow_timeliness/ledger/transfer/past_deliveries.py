@@ -36,6 +36,11 @@ class PastDelivery(NamedTuple):
     def arrival(self) -> Arrival:
         return Arrival(self.at, self.run)
 
+    @property
+    def identity(self) -> dict[str, object]:
+        """The columns that say which record of Airflow's it is."""
+        return {name: getattr(self, name) for name in ("dag_id", "run_id", "task_id", "map_index", "request_digest")}
+
 
 class LeftOut(StrEnum):
     REPEATED = "repeated"

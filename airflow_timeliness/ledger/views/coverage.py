@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Literal
 
 from pydantic import BaseModel, Field
-from sqlalchemy import func, select
+from sqlalchemy import case, func, select
 
 from airflow_timeliness.common.text import quoted
 from airflow_timeliness.ledger.airflow import inventory
@@ -137,11 +137,11 @@ def _learned_from(arrivals: Sequence[Arrival]) -> Due | None:
 
 
 def _late_newcomers(tx: Transaction) -> list[LateNewcomer]:
-    source, outage = tables.source.c, tables.outage.c
-    was_late = select(outage.id).where(outage.source_id == source.id, outage.ended_at == source.first_seen_at).exists()
-    query = select(source.name.label("source"), source.last_delivered_at, source.deadline).where(
-        source.followed_since.is_not(None), source.last_delivered_at < source.first_seen_at, was_late
-    )
+    source = tables.source.c
+    # The watch of one that was in time reaches back to its last delivery.
+    was_late = (source.watched_since == source.first_seen_at, source.last_delivered_at < source.first_seen_at)
+    query = select(source.name.label("source"), source.last_delivered_at, source.deadline)
+    query = query.where(source.followed_since.is_not(None), source.deadline.is_not(None), *was_late)
     rows = tx.db.execute(query.where(shown(tx, source.name)).order_by(source.name).limit(MOST_LATE_SHOWN))
     return [LateNewcomer.model_validate(dict(row)) for row in rows.mappings()]
 
@@ -153,9 +153,7 @@ def get_progress(tx: Transaction) -> Progress:
 
 def _progress(tx: Transaction) -> Progress:
     source, discovery = tables.source.c, tables.discovery.c
-    counts = select(func.count(source.followed_since), func.count(source.fetch_past_at)).where(
-        source.rule_error.is_(None)
-    )
+    counts = select(func.count(source.followed_since), func.count(case((source.lacks_past, 1))))
     following, lacking = tx.db.execute(counts.where(shown(tx, source.name))).one()
     queued = tx.db.scalars(select(discovery.dag_id).where(discovery.stage == Stage.QUEUED.value)).all()
     readable = readable_dags(tx, set(filter(None, queued)))

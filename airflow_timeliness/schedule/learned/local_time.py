@@ -40,6 +40,8 @@ class LocalTime:
         return self.moment(self.wall(start) + gap)
 
     def holidays_among(self, days: Iterable[int]) -> tuple[int, ...]:
+        if not (self.days_off.calendars or self.days_off.dates):
+            return ()
         return tuple(day for day in days if self.days_off.is_holiday(calendar_date(day)))
 
     def is_on_holiday(self, moment: datetime) -> bool:

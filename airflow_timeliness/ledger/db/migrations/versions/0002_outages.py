@@ -269,8 +269,8 @@ def add_following_and_policies() -> None:
     extend(
         "source",
         *optional(followed_dag=NAME, followed_task=NAME, read_until=MOMENT),
-        *optional(fetch_past_at=MOMENT, target_unknown_since=MOMENT, lent_digest=digest, key_origins=sa.JSON),
-        indexes=("followed_dag", "fetch_past_at", "target_unknown_since"),
+        *optional(lacks_past=sa.Boolean, target_unknown_since=MOMENT, lent_digest=digest, key_origins=sa.JSON),
+        indexes=("followed_dag", "lacks_past", "target_unknown_since"),
     )
     run(
         """UPDATE timeliness_source SET target_unknown_since = asset_since, read_until = coalesce(
