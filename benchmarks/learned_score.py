@@ -1,4 +1,4 @@
-"""Score learned deadlines on a folder of delivery histories, against the best fixed age.
+"""Score learned deadlines on a folder of delivery histories, against two maximum ages.
 
     python benchmarks/learned_score.py FOLDER
 
@@ -9,6 +9,8 @@ with the columns ``feed`` and ``timezone`` gives their zones; the default is UTC
 from __future__ import annotations
 
 import argparse
+from datetime import timedelta
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, geometric_mean
 from typing import NamedTuple
@@ -19,8 +21,12 @@ from numpy.typing import NDArray
 
 from airflow_timeliness import replay
 
-UNSCORED_GAPS = 10
+WARM_UP_DELIVERIES = WARM_UP_DAYS = 10
 ALERT_PRICE = 10
+GAPS_RETUNED_ON = 1000
+METHODS = ("best fixed age", "retuned age", "learned")
+
+Days = NDArray[np.float64]
 
 
 class Score(NamedTuple):
@@ -32,23 +38,37 @@ class Score(NamedTuple):
         return f"{self.cost:10.2f}{self.alerts:8.1%}{self.wait:6.2f}"
 
 
-def score(gaps: NDArray[np.float64], allowed: NDArray[np.float64] | float) -> Score:
+def score(gaps: Days, allowed: Days | float, unscored: int) -> Score:
     """``allowed`` is how long each gap could have been without an alert."""
-    spare = (allowed - gaps)[UNSCORED_GAPS:]
-    alerts = np.count_nonzero(spare < 0) / len(spare)
+    spare = (allowed - gaps)[unscored:]
+    alerts = np.count_nonzero(spare < 0) / len(spare) * max(1, 1 / gaps.mean())
     wait = float(spare.clip(min=0).mean() / np.median(gaps))
     return Score(wait + ALERT_PRICE * alerts, alerts, wait)
 
 
-def score_feed(path: Path, rule: dict[str, str]) -> tuple[Score, Score]:
-    """The scores of the best fixed age and of the rule."""
+def cheapest_age(gaps: Days) -> float:
+    """For these gaps, with 5 % to spare on the longest that it covers and 10 % on the median."""
+    ordered, usual = np.sort(gaps), np.median(gaps)
+    ages = (ordered * 1.05).clip(min=usual * 1.1)
+    covered = ordered.searchsorted(ages, side="right")
+    waited = covered * ages - ordered.cumsum()[covered - 1]
+    price = ALERT_PRICE * usual * max(1, 1 / gaps.mean())
+    return float(ages[(waited + price * (len(gaps) - covered)).argmin()])
+
+
+def score_feed(path: Path, rule: dict[str, str]) -> list[Score]:
+    """In the order of ``METHODS``."""
     moments = pd.to_datetime(pd.read_csv(path, usecols=["delivered_at"])["delivered_at"], utc=True, format="ISO8601")
     results = replay(moments.drop_duplicates(), rule)
-    if len(results) < UNSCORED_GAPS + 2:
-        raise ValueError(f"a score needs {UNSCORED_GAPS + 2} deliveries, and there are {len(results)}")
-    gaps = np.diff([result.delivered_at.timestamp() for result in results])
-    allowed = np.array([(result.next_deadline - result.delivered_at).total_seconds() for result in results[:-1]])
-    return min(score(gaps, age) for age in set(gaps)), score(gaps, allowed)
+    day = timedelta(days=1)
+    gaps = np.array([(later.delivered_at - earlier.delivered_at) / day for earlier, later in pairwise(results)])
+    unscored = max(WARM_UP_DELIVERIES, int(gaps.cumsum().searchsorted(WARM_UP_DAYS)) + 1)
+    if len(gaps) <= unscored:
+        raise ValueError(f"nothing is left after a warm-up of {WARM_UP_DELIVERIES} deliveries and {WARM_UP_DAYS} days")
+    retuned = [cheapest_age(gaps[max(0, end - GAPS_RETUNED_ON) : end]) if end else 0 for end in range(len(gaps))]
+    learned = [(result.next_deadline - result.delivered_at) / day for result in results[:-1]]
+    fixed = min(score(gaps, age, unscored) for age in set(gaps))
+    return [fixed, score(gaps, np.array(retuned), unscored), score(gaps, np.array(learned), unscored)]
 
 
 def overall(scores: list[Score]) -> Score:
@@ -70,17 +90,17 @@ def main() -> None:
     zones = pd.read_csv(index, sep="\t", index_col="feed")["timezone"].to_dict() if index.exists() else {}
     settings = {"mode": "learned", "sensitivity": args.sensitivity, "memory": args.memory}
 
-    print(f"{'':24}{'best fixed age':>24}{'learned':>24}")
-    print(f"{'feed':24}" + f"{'cost':>10}{'alerts':>8}{'wait':>6}" * 2)
+    print(f"{'':24}" + "".join(f"{name:>24}" for name in METHODS))
+    print(f"{'feed':24}" + f"{'cost':>10}{'alerts':>8}{'wait':>6}" * len(METHODS))
     rows = []
     for path in paths:
         try:
             rows.append(score_feed(path, settings | {"timezone": zones.get(path.stem, "UTC")}))
         except ValueError as error:
             parser.error(f"{path.name}: {error}")
-        print(f"{path.stem:24}{rows[-1][0]}{rows[-1][1]}", flush=True)
-    fixed, learned = (overall(list(column)) for column in zip(*rows, strict=True))
-    print(f"{'overall':24}{fixed}{learned}")
+        print(f"{path.stem:24}", *rows[-1], sep="", flush=True)
+    fixed, retuned, learned = (overall(list(column)) for column in zip(*rows, strict=True))
+    print(f"{'overall':24}{fixed}{retuned}{learned}")
     print(f"The learned deadlines cost {learned.cost / fixed.cost:.2f} of the best fixed age.")
 
 

@@ -49,12 +49,14 @@ class DagSchedule(Stored):
             if on_schedule:
                 period = int(step.total_seconds())
                 # A run that delivers long after it was due is catching up, as the first does when a DAG is unpaused.
-                is_prompt = timedelta(0) <= arrival.at - started <= max(step / 4, min(step, timedelta(hours=12)))
+                longest_lag = max(step / 4, min(step, timedelta(hours=12)), timedelta(hours=1))
+                is_prompt = timedelta(0) <= arrival.at - started <= longest_lag
                 if is_prompt:
                     lags = (*lags, int((arrival.at - started).total_seconds()))[-_LAGS_KEPT:]
-            if following <= arrival.at and run.run_type != "manual" and not self._is_ahead(arrival):
+            if following <= arrival.at and not is_prompt and run.run_type != "manual" and not self._is_ahead(arrival):
                 following = _first_step_after(following, step, arrival.at)
-        ahead = [following] if following and following > arrival.at else []
+        # Where runs overlap, the next has begun by now and has yet to deliver.
+        ahead = [following] if following and (is_prompt or following > arrival.at) else []
         if self.next_run and self._is_ahead(arrival):
             ahead.append(self.next_run)  # Of several recording DAGs, the one that runs first sets the pace.
         next_run = min(ahead).astimezone(UTC) if ahead else None

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     def but(self, **changes: object) -> Self:
         return self.model_copy(update=changes)

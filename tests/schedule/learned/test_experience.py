@@ -103,11 +103,11 @@ def test_a_sparse_source_keeps_three_dozen_deliveries():
 def test_that_of_a_busy_source_stops_growing_after_three_weeks():
     learner, experience, sizes = Source().learner, Experience(), []
     for day in days(26):
-        for moment in every(6 * MINUTE, [day]):
+        for moment in every(8 * MINUTE, [day]):
             experience = learner.observe(experience, Arrival(moment))
         sizes.append(len(experience.gaps.packed))
     assert sizes[-1] == sizes[-3] > sizes[-6]
-    assert len(stored(experience)) < 60_000
+    assert len(stored(experience)) < 10_000
 
 
 def test_a_delivery_every_second_takes_no_more_room_than_one_every_minute():

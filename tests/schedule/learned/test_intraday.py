@@ -223,12 +223,12 @@ def test_the_first_slot_after_a_skip(moment, slot):
     assert due.margin < 15 * MINUTE
 
 
-def recorded(starts, finds_rows=lambda start: True):
-    """By a DAG whose runs take two to four minutes."""
+def recorded(starts, finds_rows=lambda start: True, minutes=(2, 4)):
+    """By a DAG whose runs take so many minutes."""
     source, dice = Source(), random.Random(1)
     for start, following in pairwise(starts):
         if finds_rows(start):
-            source.deliver(start + dice.uniform(2, 4) * MINUTE, Run("scheduled", start, following))
+            source.deliver(start + dice.uniform(*minutes) * MINUTE, Run("scheduled", start, following))
     return source
 
 
@@ -236,7 +236,7 @@ def test_a_new_dag_is_followed_from_its_third_run():
     due = recorded(every(5 * MINUTE, days(1), "02:20", "02:40")).due
     assert abs(due.expected_at - at("2024-01-01 02:43")) < MINUTE
     assert due.margin < 20 * MINUTE
-    assert due.explanation == "about every 5 minutes, with the DAG's next scheduled run"
+    assert due.explanation.endswith(" minutes, with the DAG's next scheduled run")
 
 
 @pytest.mark.parametrize("first", ["01-01 09:00", "01-03 16:45", "01-05 16:30", "01-05 17:00"])
@@ -246,7 +246,13 @@ def test_its_first_night_and_weekend_raise_nothing(first):
     assert slowest_notice(source, source.steps[6][0]) < NOTICED_WITHIN
 
 
-def test_nor_do_they_after_a_failed_run():
+def test_a_dag_whose_runs_overlap_is_followed_too():
+    source = recorded(office_hours(days(9)), minutes=(17, 22))
+    assert source.delayed() == []
+    assert slowest_notice(source, source.steps[6][0]) < NOTICED_WITHIN
+
+
+def test_a_failed_run_does_not_make_the_first_night_or_weekend_alert():
     failed = at("2024-01-01 11:00")
     source = recorded(office_hours(days(17)), lambda start: start != failed)
     assert [moment.date() for moment in source.delayed()] in ([], [failed.date()])

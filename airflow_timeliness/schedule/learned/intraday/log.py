@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import base64
+import zlib
 from datetime import datetime
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AwareDatetime, field_validator
+from pydantic import AwareDatetime, field_serializer, field_validator
 
 from airflow_timeliness.schedule.learned.stored import Stored
 from airflow_timeliness.schedule.learned.units import DAY_SECONDS, MINUTE_SECONDS, WEEK_SECONDS
 
 GAPS_REMEMBERED_DAYS = 35
 """Five of each weekday, so that their median survives two bad ones."""
-BLOCK_SECONDS = 12 * MINUTE_SECONDS
+BLOCK_SECONDS = 8 * MINUTE_SECONDS
 """Of the gaps that start within this time, only the longest is kept. So a burst leaves no trace, and a source that
-delivers every second costs no more than one that does every minute. A quarter-hourly source keeps every gap."""
+delivers every second costs no more than one that does every minute. A quarter-hourly one keeps all its gaps."""
 MOST_GAPS = 22 * DAY_SECONDS // BLOCK_SECONDS
 """The busiest source still has three of each weekday."""
 
@@ -31,12 +33,26 @@ class GapLog(Stored):
     block_start: int = 0
     """The wall time of the delivery that began the latest block."""
 
-    @field_validator("packed")
+    @field_serializer("packed", when_used="json")
+    def _compressed(self, packed: bytes) -> str:
+        """The row is written again with each delivery. Steps between starts, a byte at a time, compress well."""
+        table = self.table.copy()
+        table["start"] = np.diff(table["start"], prepend=0)
+        return base64.b64encode(zlib.compress(table.view(np.uint8).reshape(-1, _GAP.itemsize).T.tobytes(), 1)).decode()
+
+    @field_validator("packed", mode="plain")
     @classmethod
-    def _whole_rows(cls, packed: bytes) -> bytes:
-        if len(packed) % _GAP.itemsize:
-            raise ValueError("the last gap is cut short")
-        return packed
+    def _expanded(cls, text: Any) -> bytes:
+        stream = zlib.decompressobj()
+        try:
+            data = stream.decompress(base64.b64decode(text), MOST_GAPS * _GAP.itemsize + 1)
+        except (zlib.error, TypeError) as error:
+            raise ValueError(f"the gaps are damaged: {error}") from None
+        if not stream.eof:
+            raise ValueError("the gaps are cut short, or too many")
+        table = np.frombuffer(np.frombuffer(data, np.uint8).reshape(_GAP.itemsize, -1).T.tobytes(), _GAP).copy()
+        table["start"] = table["start"].cumsum()
+        return table.tobytes()
 
     @property
     def table(self) -> NDArray[Any]:

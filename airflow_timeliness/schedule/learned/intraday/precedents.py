@@ -54,7 +54,7 @@ class PastGaps:
             # This is what lets the last few days outweigh the weeks before them when the pace has changed.
             weights *= likeness(self._before[gaps], gap_before)
         by_clock = self._by_clock(lengths, shifts)
-        alike = _alike_weekdays(days, by_clock, is_near=np.abs(shifts) < self.usual)
+        alike = _alike_weekdays(days, by_clock, self.usual, is_near=np.abs(shifts) < self.usual)
         if not alike.any():
             return None
         # A scheduler delivers at times of day, and a loop so long after its last. A rest always ends at a time of day.
@@ -68,7 +68,7 @@ class PastGaps:
         if not len(days):
             return None
         waits = self._by_clock(self.lengths[gaps], shifts)
-        alike = _alike_weekdays(days, waits, is_near=np.ones(len(days), np.bool_))
+        alike = _alike_weekdays(days, waits, self.usual, is_near=np.ones(len(days), np.bool_))
         return Precedents(waits[alike], _WEIGHT_BY_AGE[days[alike] - 1])
 
     def _find(self, wall: int, bounds: Ints) -> tuple[Ints, Ints, Ints]:
@@ -77,9 +77,10 @@ class PastGaps:
             return bounds, bounds, bounds
         times = wall - _DAYS_AGO * DAY_SECONDS
         gaps = np.maximum(bounds.searchsorted(times, side="right") - 1, 0)
-        # Where a block's shorter gaps were dropped, a long gap that has ended gives way to the one after it.
+        # A short gap stands for those that were dropped from its block, before it as well as after it.
+        following = np.minimum(gaps + 1, len(bounds) - 1)
         has_ended = (self.starts[gaps] + self.lengths[gaps] <= times) & (self.lengths[gaps] >= BLOCK_SECONDS)
-        gaps = np.minimum(gaps + has_ended, len(bounds) - 1)
+        gaps = np.where(has_ended & (self.lengths[following] < BLOCK_SECONDS), following, gaps)
         shifts, lengths = times - self.starts[gaps], self.lengths[gaps]
         # Nothing is known of a time before the log began, or in a skip or a holiday.
         reach = np.where(lengths < BLOCK_SECONDS, 2 * BLOCK_SECONDS, lengths)
@@ -98,7 +99,7 @@ def likeness(lengths: Ints, length: int) -> Floats:
     return ratios
 
 
-def _alike_weekdays(days: Ints, waits: Ints, is_near: Flags) -> Flags:
+def _alike_weekdays(days: Ints, waits: Ints, usual: int, is_near: Flags) -> Flags:
     """Leaves out the weekdays whose usual wait at this time is clearly not that of today's weekday."""
     own: Flags = days % 7 == 0
     if np.count_nonzero(own) < 2 and not is_near[own].any():
@@ -108,7 +109,8 @@ def _alike_weekdays(days: Ints, waits: Ints, is_near: Flags) -> Flags:
     by_week = np.sort(by_week.reshape(-1, 7), axis=0)
     medians = by_week[((by_week != _ABSENT).sum(axis=0) - 1) // 2, np.arange(7)]
     theirs, todays = medians[(days - 1) % 7], medians[-1]
-    noise = 3 * middle(np.abs(waits - theirs))
+    # Jitter alone can move a wait by most of a gap.
+    noise = max(3 * middle(np.abs(waits - theirs)), 3 * usual // 4)
     alike: Flags = np.abs(theirs - todays) <= np.maximum(np.minimum(theirs, todays) // 2, noise)
     return alike
 
