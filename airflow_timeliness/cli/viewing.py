@@ -11,7 +11,6 @@ from airflow_timeliness.ledger.views.coverage import get_progress
 from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.ledger.views.history import list_deliveries
 from airflow_timeliness.ledger.views.status import SourceStatus, get_status, list_statuses
-from airflow_timeliness.lineage.cause import CauseKind
 
 
 @command
@@ -23,11 +22,14 @@ def status(args: Namespace) -> None:
         standings = list_statuses(ledger, as_of=as_of, tag=args.tag)
     standings.sort(key=lambda standing: (not standing.overdue, not standing.at_risk))
     rows = [standing.model_dump() | {"rule": _rule_in_words(standing)} for standing in standings]
-    show(rows, args, columns=["source", "status", "overdue", "at_risk", "last_delivered_at", "deadline", "eta", "rule"])
+    if args.output in ("table", "plain"):
+        rows = [row | {"cause": row["cause"] and row["cause"]["text"]} for row in rows]
+    columns = ["source", "status", "overdue", "last_delivered_at", "deadline", "rule", "at_risk", "eta", "cause"]
+    show(rows, args, columns=columns)
 
     for standing in standings:
-        if standing.cause and standing.cause.kind is not CauseKind.UNKNOWN:
-            tell(f"{standing.source}: {standing.cause.text}. {standing.cause.url}")
+        if args.source and standing.cause and standing.cause.url:
+            tell(f"More on the cause: {standing.cause.url}")
         if args.source and standing.key_origins:
             tell(f"Keys of its rule: {standing.origins_in_words()}.")
         if standing.rule_error:

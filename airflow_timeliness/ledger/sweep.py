@@ -43,9 +43,9 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
     work.run(refresh_rule, rules.readable)
     read_airflow(work, request.monitor, due)
 
-    explain_misses(ledger, now)
+    work.step("Looking for causes", lambda: explain_misses(ledger, now), None)
     claimed = claim_all(work, now)
-    survey(ledger, now, alerts_are_waiting=claimed > 0)
+    work.step("Looking for risks", lambda: survey(ledger, now, alerts_are_waiting=claimed > 0), None)
     claimed += follow_up(ledger, now)
 
     work.run(refresh_rule, rules.undecryptable, _TIME_TO_TIDY)

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import pytest
@@ -5,9 +6,12 @@ from airflow.sdk import Asset
 
 from airflow_timeliness.ledger.alerts.acknowledge import acknowledge
 from airflow_timeliness.ledger.causes.examine import Examiner
+from airflow_timeliness.ledger.db.transactions import Ledger
 from airflow_timeliness.ledger.sources.delete import delete_source
+from airflow_timeliness.ledger.sweep import sweep
 from airflow_timeliness.ledger.views.incidents import get_incident, list_incidents
 from airflow_timeliness.ledger.views.lineage import incident_picture, source_picture
+from airflow_timeliness.protocol import Sweep
 from tests.support.pipelines import chain_dag
 from tests.support.world import DAILY, at
 
@@ -52,6 +56,28 @@ def test_one_failure_is_one_incident_from_first_to_last_and_another_miss_is_told
     erp.run("erp_extract", "6 02:00", pull=("failed", 1))
     world.sweep("6 04:01")
     assert told(erp)[-1] == ("raw.erp", "missed", 3)
+
+
+def test_monitors_that_sweep_at_once_open_one_incident_and_move_a_source_once(erp_on_each_database):
+    erp = erp_on_each_database
+    ledgers = [Ledger(erp.world.engine, clock=erp.world.ledger.clock) for _ in range(4)]
+    for ledger in ledgers:
+        ledger.kept(Examiner).seconds = ledger.kept(Examiner).seconds_with_alerts_waiting = 300
+
+    def sweep_together(when):
+        erp.world.go(when)
+        with ThreadPoolExecutor() as pool:
+            reports = list(pool.map(lambda ledger: sweep(ledger, Sweep(monitor="monitor")), ledgers))
+        assert [failure for report in reports for failure in report.failures] == []
+        erp.world.sweep()
+
+    erp.run("erp_extract", "5 02:00", pull=("failed", 34))
+    sweep_together("5 06:01")
+    assert [alert[1:] for alert in told(erp)] == [("missed", 1)] * 3
+    mend(erp)
+    erp.run("marts", "5 07:00", build=("failed", 3))
+    sweep_together("5 07:04")
+    assert sorted(alert[1:] for alert in told(erp)[3:]) == [("arrived_late", 1), *[("still_missing", 2)] * 2]
 
 
 def test_the_root_need_not_be_due(erp):
