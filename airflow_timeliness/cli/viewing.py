@@ -64,4 +64,4 @@ def alerts(args: Namespace) -> None:
         alert.model_dump() | {"sending": "; ".join(f"{sent.channel}: {sent.in_words()}" for sent in alert.messages)}
         for alert in reversed(found)
     ]
-    show(rows, args, columns=["id", "source", "kind", "deadline", "raised_at", "closed_at", "sending"])
+    show(rows, args, columns=["id", "source", "kind", "incident_id", "deadline", "raised_at", "closed_at", "sending"])

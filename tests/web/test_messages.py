@@ -1,4 +1,4 @@
-"""A message that a channel keeps refusing can be seen, retried and discarded on the page, by REST and by command."""
+"""Where people find a digest's alerts, and retry or discard a refused message: the page, REST and the commands."""
 
 from datetime import timedelta
 
@@ -62,3 +62,14 @@ def test_nothing_is_discarded_unless_it_is_named_and_failing(local_world, inbox,
     }
     assert op.post(f"{API}/alerts/messages", json={"action": "discard", "alert_id": sent}).status_code == 404
     assert local_world.alerts("orders")[0].messages[0].set_aside
+
+
+def test_a_digests_link_shows_just_its_alerts_each_with_its_incident(local_world, monitor, op):
+    for number in range(12):
+        local_world.set_variable(f"table_{number}", DAILY | {"notify": ["default"] * (number != 5)})
+    local_world.sweep()
+    inbox = Inbox()
+    monitor("5 06:01", default=inbox)
+    rows = soup_of(op.get(inbox.messages[0].url.partition("/timeliness")[2])).select("tbody tr")
+    assert {text_of(row.select_one(".name")) for row in rows} == {f"table_{n}" for n in range(12) if n != 5}
+    assert op.get(f"http://testserver{rows[0].select_one('[href*=incident]')['href']}").status_code == 200
