@@ -37,7 +37,7 @@ class Record(BaseModel):
     request_id: Identifier | None = None
     """Without a task, what makes a request that is sent twice count once."""
     checks: list[dict[str, Any]] = Field(default=[], max_length=1000)
-    """The results of the delay counts that saw the rows."""
+    """The results of the delay counts that looked, also where they saw no rows."""
     data_version: Identifier | None = None
     """Something that changes when the data does. If the same task saw the same last time, this is no delivery."""
     newest: Newest | None = None
@@ -70,6 +70,7 @@ class Awaited(BaseModel):
 
     waiting: list[str]
     overdue: list[str]
+    """Or has a check that is failing."""
 
 
 class Sweep(BaseModel):

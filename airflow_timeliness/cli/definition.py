@@ -92,8 +92,8 @@ def get_cli_commands() -> list[GroupCommand]:
         ),
         _command(
             "validating.validate",
-            "Check every source's rule, or a file of delay-count rules",
-            Arg(("file",), nargs="?", help="A YAML or JSON file of delay-count rules, checked with no connection"),
+            "Check every source's rule, or a file of rules",
+            Arg(("file",), nargs="?", help="A file for import, or of delay-count rules. It needs no database"),
         ),
         _command(
             "backtesting.backtest",
@@ -130,7 +130,7 @@ def get_cli_commands() -> list[GroupCommand]:
         ),
         _command(
             "transferring.export",
-            "Write the rules and skips to a file, for git or for another Airflow",
+            "Write the policies, rules and skips to a file, for git or for another Airflow",
             Arg(("file",), nargs="?", default="-", help="Default: standard output"),
             Arg(("--history",), action="store_true", help="Also the deliveries and alerts"),
         ),
@@ -139,6 +139,7 @@ def get_cli_commands() -> list[GroupCommand]:
             "Take in a file that export wrote",
             Arg(("file",), help="The file, or - for standard input"),
             Arg(("--dry-run",), action="store_true", help="Check it and show what would change"),
+            Arg(("--prune",), action="store_true", help="Retire the rules that it does not have. Their history stays"),
         ),
         _command("changing.delete", "Remove a source with its Variable and its history", SOURCE, ARG_YES),
     ]

@@ -48,6 +48,10 @@ def tell(text: str) -> None:
     print(_printable(text), file=sys.stderr)
 
 
+def warn(text: str) -> None:
+    tell(f"Warning: {text}")
+
+
 def zone_of(args: Namespace) -> tzinfo:
     """``--timezone``, or Airflow's default zone."""
     name = getattr(args, "timezone", None)

@@ -8,23 +8,23 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import IO
 
 from airflow_timeliness.cli.progress import tracked
-from airflow_timeliness.cli.terminal import command, show, tell, user
+from airflow_timeliness.cli.terminal import command, opened, show, tell, user, warn
+from airflow_timeliness.common.names import POLICIES_KEY
 from airflow_timeliness.common.text import counted
 from airflow_timeliness.ledger.db.transactions import airflow_ledger
 from airflow_timeliness.ledger.transfer import export_file, exporting
-from airflow_timeliness.ledger.transfer.importing import import_file
+from airflow_timeliness.ledger.transfer.importing import Change, import_file
 
 
 @command
 def export(args: Namespace) -> None:
     with _output(args.file) as file:
-        for entry in exporting.export(
-            airflow_ledger(), history=args.history, warn=lambda text: tell(f"Warning: {text}")
-        ):
+        for entry in exporting.export(airflow_ledger(), history=args.history, warn=warn):
             export_file.write(entry, file)
 
 
@@ -44,9 +44,23 @@ def _output(name: str) -> Iterator[IO[str]]:
 @command
 def import_(args: Namespace) -> None:
     # The file is read more than once, so it must neither be a pipe nor change meanwhile.
-    with tempfile.TemporaryFile() as copy, sys.stdin.buffer if args.file == "-" else Path(args.file).open("rb") as file:
+    with tempfile.TemporaryFile() as copy, opened(args.file) as file:
         shutil.copyfileobj(file, copy)
-        changes = import_file(airflow_ledger(), copy, by=user(), dry_run=args.dry_run, progress=tracked)
-    if changes or args.output in ("json", "yaml"):
-        show([vars(change) for change in changes], args)
-    tell(f"{counted(len(changes), 'source')} {'would change' if args.dry_run else 'changed'}.")
+        changes = import_file(
+            airflow_ledger(), copy, by=user(), dry_run=args.dry_run, prune=args.prune, progress=tracked, warn=warn
+        )
+    if args.output in ("json", "yaml"):
+        show([asdict(change) for change in changes], args)
+    elif changes:
+        show([row for change in changes for row in _table_rows(change)], args)
+    sources = [change for change in changes if change.source != POLICIES_KEY]
+    what = ("The policies and " if len(sources) < len(changes) else "") + counted(len(sources), "source")
+    tell(f"{what} {'would change' if args.dry_run else 'changed'}.")
+
+
+def _table_rows(change: Change) -> Iterator[dict[str, object]]:
+    """A line for each key."""
+    first, *others = [key.in_words() for key in change.keys] or ["only its text" if change.rule == "changed" else ""]
+    yield vars(change) | {"keys": first}
+    for words in others:
+        yield dict.fromkeys(vars(change)) | {"keys": words}

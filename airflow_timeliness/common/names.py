@@ -53,3 +53,11 @@ def checked_name(source: object) -> str:
     if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
         raise ValueError(f"The source name {name!r} holds a line break or another control character.")
     return name
+
+
+def is_a_name(text: str) -> bool:
+    """Whether a source can have exactly this name. A Variable's key may hold anything."""
+    try:
+        return checked_name(text) == text
+    except ValueError:
+        return False

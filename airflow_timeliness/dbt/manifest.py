@@ -74,7 +74,7 @@ def _rule(source: _Source, escalate_to: Sequence[str]) -> dict[str, Any]:
         "escalate": {"after": longer[0] - interval, "notify": list(escalate_to)} if longer else None,
         "owner": _owner(source.meta.get("owner") or source.source_meta.get("owner")),
         "tags": source.tags,
-        "description": shorten(source.description or "", 2000, placeholder=" ..."),
+        "description": shorten((source.description or "").replace("\0", ""), 2000, placeholder=" ..."),
     }
     return parse_rule(keys).as_mapping()
 

@@ -97,6 +97,7 @@ class _DelayOperator(SqlOperator):
                     failures.append(f"{check.name}: {error}")
                 else:
                     database_errors.append(error)
+                    results[-1]["retrying"] = context["ti"].try_number <= context["ti"].max_tries
                 continue
             log = {"pass": self.log.info, "warn": self.log.warning, "fail": self.log.error}[result.status]
             log("%s", report(result))
@@ -106,6 +107,9 @@ class _DelayOperator(SqlOperator):
             if result.status == "fail":
                 failures.append(headline(result))
 
+        if failures and not self.retry_on_failure:
+            # A failed check ends the task for good, so nothing is tried again.
+            results = [{key: value for key, value in one.items() if key != "retrying"} for one in results]
         if (failures or database_errors) and self.do_xcom_push:
             context["ti"].xcom_push("return_value", self._xcom(results))
         self._deliver(results, context)
@@ -132,11 +136,9 @@ class _DelayOperator(SqlOperator):
     def _deliver(self, results: list[dict[str, Any]], context: Context) -> None:
         if self.source is None:
             return
-        if not (rows := max(result["rows"] or 0 for result in results)):
-            self.log.warning("No rows were counted, so this is no delivery of %s.", self.source)
-            return
         from airflow_timeliness.hooks.timeliness import TimelinessHook
 
+        rows = max(result["rows"] or 0 for result in results)
         TimelinessHook().record(self.source, context, rows=rows, checks=results)
 
 

@@ -112,7 +112,8 @@ class ProfileTableOperator(SqlOperator):
         zone = ZoneInfo(zone_name(self.timezone))
         times = TimeColumn(column, parse_format(self.field_format), zone) if column else None
         with closing(Session(self.get_db_hook())) as session:
-            table = Table(session, self.table, [self.filter] if self.filter and self.filter.strip() else [])
+            filters = [self.filter] if self.filter and self.filter.strip() else []
+            table = Table(session, self.table, filters, [column] if column else [])
             profile = profile_table(session, table, times)
         self.log.info("%s has %s rows.%s", self.table, profile.rows, f" The newest: {profile.newest}." if times else "")
         return profile

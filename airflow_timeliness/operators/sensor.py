@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 class DeliverySensor(BaseSensorOperator):
     """Wait until the sources have delivered for their current deadlines. Fail, or skip, as soon as one is overdue.
 
+    A source that has delivered, but whose delay count is failing, is treated like an overdue one.
+
     A deadline is current for a run that is scheduled in its window: on its date, or in the last quarter of the time
     since the deadline before.
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 
-from airflow_timeliness.delay.formats.readers import EPOCH, ISO, DatePattern, Epoch, TimeFormat
+from airflow_timeliness.delay.formats.readers import ISO, Epoch, TimeFormat
+from airflow_timeliness.delay.micros import EPOCH
 from airflow_timeliness.sql.errors import CheckError
 from airflow_timeliness.sql.session import Session
 from airflow_timeliness.sql.table import Table
@@ -35,16 +36,9 @@ class TimeColumn:
             raise
 
     def _moment(self, value: object) -> datetime:
-        since_epoch = timedelta(microseconds=self.time_format.micros(value))
-        moment = EPOCH + min(max(since_epoch, _EARLIEST - EPOCH), _LATEST - EPOCH)
-        return moment if self._has_zone(value) else moment.replace(tzinfo=self.zone)
-
-    def _has_zone(self, value: object) -> bool:
-        if isinstance(value, date):
-            return isinstance(value, datetime) and value.utcoffset() is not None
-        if isinstance(self.time_format, DatePattern):
-            return any(piece.field == "offset" for piece in self.time_format.pieces)
-        return isinstance(self.time_format, Epoch) or bool(re.search("[Zz+-]", str(value)[10:]))
+        micros, has_zone = self.time_format.read(value)
+        moment = EPOCH + min(max(timedelta(microseconds=micros), _EARLIEST - EPOCH), _LATEST - EPOCH)
+        return moment if has_zone else moment.replace(tzinfo=self.zone)
 
 
 @dataclass(frozen=True)
@@ -59,7 +53,11 @@ class TableProfile:
 def profile_table(session: Session, table: Table, times: TimeColumn | None) -> TableProfile:
     if times is None:
         return TableProfile(int(session.rows(f"SELECT COUNT(*) AS row_count {table.rows()}")[0][0]))
-    column = table.column(times.name).sql
+    found = table.column(times.name)
+    column = found.sql
+    if session.conn_type == "oracle" and table.type_code(found).name.endswith("TZ"):
+        # Its driver would drop the zone.
+        column, times = f"SYS_EXTRACT_UTC({column})", replace(times, zone=UTC)
     [[rows, greatest]] = session.rows(f"SELECT COUNT(*) AS row_count, MAX({column}) AS newest {table.rows()}")
     if not int(rows):
         return TableProfile(0)

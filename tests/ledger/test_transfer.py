@@ -57,6 +57,7 @@ def elsewhere(world, when=None):
 
 
 def live_a_little(world):
+    world.asset()
     world.watch(EVERY_KEY, source="007")
     world.watch(DAILY | {"remind_every": "1 day"})
     for day in range(5, 10):
@@ -71,11 +72,12 @@ def live_a_little(world):
 def everything(world):
     standings = list_statuses(world.ledger)
     return {
-        "standings": standings,
+        # Causes and incidents belong to one Airflow. The first sweep there finds them anew.
+        "standings": [one.model_dump(exclude={"cause", "incident_id"}) for one in standings],
         "as of": [list_statuses(world.ledger, as_of=at(f"{day} 06:30")) for day in range(4, 10)],
         "rules": [get_rule(world.ledger, one.source) for one in standings],
         "skips": sorted(skip.model_dump_json(exclude={"id"}) for skip in list_skips(world.ledger)),
-        "alerts": sorted(alert.model_dump_json(exclude={"id"}) for alert in world.alerts()),
+        "alerts": sorted(alert.model_dump_json(exclude={"id", "cause", "incident_id"}) for alert in world.alerts()),
         "history": [row.model_dump(exclude={"id"}) for one in standings for row in world.history(one.source)],
     }
 
@@ -106,14 +108,17 @@ def test_a_file_of_format_1_opens_whole(world):
     def contents(text):
         # The ids are the database's own, and the present standing begins anew with the import.
         entries = [entry for entry in yaml.safe_load_all(text) if entry.get("row") != "rule"][1:]
-        # The claim has moved from the standing to the row of its outage, and the memory has got a version.
-        local = {"rule_id": None, "missed_at": None, "remind_at": None, "memory": None}
+        # The claim has moved from the standing to the row of its outage, results to rows of their own,
+        # and the memory has got a version.
+        local = {"rule_id": None, "missed_at": None, "remind_at": None, "memory": None, "checks": None}
         return [entry | local | ({"valid_from": None} if entry.get("row") == "standing" else {}) for entry in entries]
 
     world.go("10 06:02")
     take_in(world, FORMAT_1.read_text())
     stored = contents(export(world, history=True))
     assert [entry for entry in contents(FORMAT_1.read_text()) if entry not in stored] == []
+    results = [entry["checks"] for entry in yaml.safe_load_all(FORMAT_1.read_text()) if "checks" in entry]
+    assert [[entry["result"]] for entry in stored if entry.get("row") == "check_run"] == results != []
     assert world.deliver("10 06:30", "learned").status == "In Time"
 
 
@@ -178,7 +183,7 @@ def test_a_bad_rule_is_exported_as_the_last_good_one_with_a_warning(local_world)
     ("ending", "cause"),
     [
         ("source: b\nrule: {mode: daily}", "line 5: source 'b', rule: time: A daily rule needs it"),
-        ("source: b\nrules: {}", "rules: Extra inputs"),
+        ("source: b\nrules: {}", "rules: There is no such key"),
         ("source: a\nrule: {}", "already at line 2"),
         ("source: 1.10", "Put it in quotes"),
         ("source: [", "not valid YAML"),

@@ -28,6 +28,15 @@ def prune(tx: Transaction, trusted_at: datetime) -> None:
     _delete(tx, tables.delivery, delivery.delivered_at < horizon, has_later, ~counted_last)
 
     _delete(tx, tables.past_standing, past.reach.in_(range(LONGEST_REACH + 1)), past.valid_until < horizon)
+    run = tables.check_run.c
+    still_fails = exists().where(
+        alert.source_id == run.source_id, alert.check_key == run.check_key, alert.closed_at.is_(None)
+    )
+    newer = tables.check_run.alias("newer").c
+    has_newer = exists().where(
+        newer.source_id == run.source_id, newer.check_key == run.check_key, newer.ran_at > run.ran_at
+    )
+    _delete(tx, tables.check_run, run.ran_at < horizon, has_newer | ~still_fails)
     _delete(tx, tables.skip, tables.skip.c.ends_at < horizon)
     unsent = exists().where(message.alert_id == alert.id, message.sent_at.is_(None))
     _delete(tx, tables.alert, alert.closed_at < horizon, ~unsent)

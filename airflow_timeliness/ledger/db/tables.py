@@ -267,9 +267,27 @@ delivery = _table(
     Column("run_type", String(50)),
     Column("run_scheduled_for", Moment),
     Column("next_run_scheduled_for", Moment),
-    Column("checks", JSON(none_as_null=True)),
     UniqueConstraint("source_id", "request_digest"),
     Index(None, "source_id", "delivered_at"),
+)
+
+# One result of one delay count. It belongs to the delivery with its request digest, if it saw rows.
+check_run = _table(
+    "check_run",
+    _belongs_to("source"),
+    Column("request_digest", String(32), nullable=False),
+    Column("check_key", String(32), nullable=False),
+    Column("ran_at", Moment, nullable=False, index=True),
+    Column("status", String(16), nullable=False),
+    Column("result", JSON, nullable=False),
+    Column("gap_count", BigInteger),
+    Column("dag_id", String(250)),
+    Column("run_id", String(250)),
+    Column("task_id", String(250)),
+    Column("map_index", Integer),
+    Index(None, "source_id", "request_digest"),
+    Index(None, "source_id", "check_key", "ran_at"),
+    Index(None, "source_id", "ran_at"),
 )
 
 skip = _table(
@@ -295,6 +313,8 @@ alert = _table(
     Column("outage_id", BigId, index=True),
     # On a `resolved` alert that ends no outage: the alert of the problem or the check that it ends.
     Column("closes_id", BigId),
+    # The check whose failure it tells of, or ends.
+    Column("check_key", String(32)),
     Column("incident_id", BigId, index=True),
     # The incident from which the source moves to that one with this alert.
     Column("left_incident_id", BigId, index=True),

@@ -8,6 +8,8 @@ from uuid import uuid4
 from sqlalchemy import bindparam, select
 
 from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.checks.failures import record_checks
+from airflow_timeliness.ledger.checks.runs import TASK_COLUMNS
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, writes
 from airflow_timeliness.ledger.deliveries.following import record_unread
@@ -28,7 +30,7 @@ _REPEATED = select(tables.delivery).where(
 @writes
 def record(tx: Transaction, request: Record) -> Receipt:
     """A request that is sent again gets the same receipt. A broken rule costs no delivery: the receipt tells of it."""
-    if nothing := without_rows(request):
+    if (nothing := without_rows(request)) and not request.checks:
         return Receipt(source=request.source, **_told(nothing))
     task = request.task
     digest = request_digest(*task.model_dump().values()) if task else request_digest(request.request_id or uuid4())
@@ -45,16 +47,19 @@ def _judge(source: LockedSource, request: Record, digest: str, run: Run | None) 
     revive(source)
     record_unread(source)
     arrival = Arrival(time_of_delivery(request, source.now), run)
+    counts = not arrival.is_from(source.state.rule.ignore_runs)
+    task = request.task.model_dump(include=set(TASK_COLUMNS)) if request.task else {}
     # A run that the rule ignores must leave what is new to the next one that counts.
-    if not arrival.is_from(source.state.rule.ignore_runs):
-        if nothing := nothing_new(source, request):
-            return _told(nothing)
-        source.state = source.state.watched_back_to(arrival.at, source.now)
-    facts = request.task.model_dump(include={"dag_id", "run_id", "task_id", "map_index"}) if request.task else {}
-    facts |= {"request_digest": digest, "row_count": request.rows, "checks": request.checks or None}
-    row = deliver(source, arrival, data_version=request.data_version, **facts)
-    release_held_rule(source)
-    return row
+    if nothing := without_rows(request) or (counts and nothing_new(source, request)):
+        outcome = _told(nothing)
+    else:
+        if counts:
+            source.state = source.state.watched_back_to(arrival.at, source.now)
+        facts = {"request_digest": digest, "row_count": request.rows, "data_version": request.data_version}
+        outcome = deliver(source, arrival, **facts, **task)
+        release_held_rule(source)
+    record_checks(source, request.checks, task, digest, counts=counts)
+    return outcome
 
 
 def _told(nothing: NoDelivery) -> dict[str, Any]:

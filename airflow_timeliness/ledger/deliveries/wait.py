@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from airflow_timeliness.common.times import moment_text
+from airflow_timeliness.ledger.checks.failures import failures_with_last_runs, is_muted
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, writes
 from airflow_timeliness.ledger.sources.rulebook import caught_up
 from airflow_timeliness.protocol import Await, Awaited
+
+_MOST_FAILURES_TOLD = 10
 
 
 def awaited(ledger: Ledger, request: Await) -> Awaited:
@@ -21,10 +26,18 @@ def awaited(ledger: Ledger, request: Await) -> Awaited:
 def _awaited_source(tx: Transaction, name: str, request: Await) -> Awaited:
     with caught_up(tx, name) as source:
         state = source.state
+        failures = [] if is_muted(source) else failures_with_last_runs(source)
     deadline = moment_text(state.due.deadline, state.rule.zone) if state.due else None
     if state.is_overdue(source.now):
         return Awaited(waiting=[], overdue=[f"{name} is overdue since {deadline}."])
-    if state.is_awaited(request.as_of, source.skips, request.due_within):
+
+    def is_awaited(moment: datetime) -> bool:
+        return state.is_awaited(moment, source.skips, request.due_within)
+
+    # A failure from before the wait for this delivery began is not the last word, as the delivery may bring a pass.
+    if failed := [summary for summary, ran_at in failures if is_awaited(ran_at) or not is_awaited(request.as_of)]:
+        return Awaited(waiting=[], overdue=[f"{summary}." for summary in failed[:_MOST_FAILURES_TOLD]])
+    if is_awaited(request.as_of):
         return Awaited(
             waiting=[f"{name} is due by {deadline}." if deadline else f"{name} has never delivered."], overdue=[]
         )

@@ -9,6 +9,7 @@ from sqlalchemy import exists, select
 from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.airflow.variables import Origin
+from airflow_timeliness.ledger.checks.failures import resolve_failures
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches, writes
 from airflow_timeliness.ledger.errors import LedgerError
@@ -28,6 +29,7 @@ def remove(tx: Transaction, name: str, *, by: str) -> None:
     if current_rule_text(tx, name).origin is Origin.ENVIRONMENT:
         raise LedgerError(f"The rule of {name!r} comes from the environment. Remove it there first.")
     with locked(tx, name) as source:
+        resolve_failures(source, "The source was deleted")
         source.state = replace(source.state.ending_outage(Ending.DELETED, source.now, source.skips), due=None)
     _let_unsent_alerts_outlive(tx, source.id)
     tx.db.execute(tables.source.delete().where(tables.source.c.id == source.id))
@@ -38,12 +40,13 @@ def remove(tx: Transaction, name: str, *, by: str) -> None:
 
 
 def _let_unsent_alerts_outlive(tx: Transaction, source_id: int) -> None:
-    """With the other alerts of their outages, which say what their channels have heard, and with their rules."""
+    """With the alerts before them, which say what their channels have heard, and with their rules."""
     alert, message = tables.alert.c, tables.message.c
-    its = select(alert.id, alert.rule_id, alert.outage_id).where(alert.source_id == source_id)
+    its = select(alert.id, alert.rule_id, alert.outage_id, alert.closes_id).where(alert.source_id == source_id)
     unsent = tx.db.execute(its.where(exists().where(message.alert_id == alert.id, message.sent_at.is_(None)))).all()
     for batch in batches(unsent):
-        kept = [*batch, *tx.db.execute(its.where(alert.outage_id.in_({row.outage_id for row in batch})))]
+        of_outages = alert.outage_id.in_({row.outage_id for row in batch})
+        kept = [*batch, *tx.db.execute(its.where(of_outages | alert.id.in_({row.closes_id for row in batch})))]
         these = tables.alert.update().where(alert.id.in_({row.id for row in kept}))
         tx.db.execute(these.where(alert.closed_at.is_(None)).values(closed_at=tx.now()))
         tx.db.execute(these.values(source_id=None))

@@ -35,13 +35,14 @@ def policies_in_force(tx: Transaction) -> Policies:
     return parse_policies(text) if text else Policies()
 
 
-def lent_to(tx: Transaction, name: str, *, has_variable: bool) -> list[Layer]:
-    policies, discovery = policies_in_force(tx), discovery_of(tx, name)
+def lent_to(tx: Transaction, name: str, *, has_variable: bool, policies: Policies | None = None) -> list[Layer]:
+    """By the policies in force, unless others are given."""
+    policies, discovery = policies or policies_in_force(tx), discovery_of(tx, name)
     # The Variable may build on a policy's keys, and so cannot wait for a survey to find its DAG or its asset.
     if has_variable and policies.entries and not is_watched(discovery):
         subject = _namesake(tx, name)
         if subject and policies.makes(subject) and not _has_deliveries(tx, name):
-            return _layers(policies, subject)
+            return layers_for(policies, subject)
     return lent_layers(policies, name, discovery, has_variable=has_variable)
 
 
@@ -58,13 +59,13 @@ def _has_deliveries(tx: Transaction, name: str) -> bool:
 
 def lent_layers(policies: Policies, name: str, discovery: AnyRow | None, *, has_variable: bool) -> list[Layer]:
     if discovery is None or not is_watched(discovery):
-        return _layers(policies, Subject(name, dag_of_source(name) if has_variable else None))
+        return layers_for(policies, Subject(name, dag_of_source(name) if has_variable else None))
     subject = subject_of(discovery)
-    layers = _layers(policies, subject, discovery.owner)
+    layers = layers_for(policies, subject, discovery.owner)
     return layers if has_variable or policies.makes(subject) else [*layers, _RETIREMENT]
 
 
-def _layers(policies: Policies, subject: Subject, owner: str | None = None) -> list[Layer]:
+def layers_for(policies: Policies, subject: Subject, owner: str | None = None) -> list[Layer]:
     facts = {"dag": subject.dag_id, "asset": subject.asset, "owner": owner}
     known = {key: value for key, value in facts.items() if value}
     return [*([Layer(AIRFLOW, known)] if known else []), *policies.lent_to(subject)]

@@ -41,11 +41,16 @@ def _find(tx: Transaction) -> RuleVariable | None:
         raise LedgerError(f"The secrets backend that holds {POLICIES_KEY!r} does not answer.") from None
 
 
+def require_writable_policies(tx: Transaction) -> RuleVariable | None:
+    if (current := _find(tx)) and current.origin is not Origin.DATABASE:
+        raise LedgerError(f"The Variable {POLICIES_KEY!r} comes from the {current.origin}. Change it there.")
+    return current
+
+
 def write_policies(tx: Transaction, text: str | None, *, by: str) -> None:
     """None removes them. Raises a ``RuleError`` for a bad text. The next sweep makes and retires the sources."""
     parse_policies(text or _NONE)
-    if (current := _find(tx)) and current.origin is not Origin.DATABASE:
-        raise LedgerError(f"The Variable {POLICIES_KEY!r} comes from the {current.origin}. Change it there.")
+    current = require_writable_policies(tx)
     row = only_row(tx, tables.policies, waiting=True)
     assert row is not None
     if text is None:

@@ -12,12 +12,15 @@ from airflow_timeliness.common.names import POLICIES_KEY, VARIABLE_PREFIX
 from airflow_timeliness.common.text import did_you_mean
 from airflow_timeliness.ledger.airflow import airflow_tables, variables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
-from airflow_timeliness.ledger.airflow.targets import unknown_targets
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
+from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.lending import lent_to
+from airflow_timeliness.ledger.sources.policies import policies_text
 from airflow_timeliness.ledger.sources.rulebook import rule_of
-from airflow_timeliness.rules.models import DEFAULT_CHANNEL, Rule
+from airflow_timeliness.ledger.sources.unknown_names import unknown_in_policies, unknown_in_rules
+from airflow_timeliness.rules.models import Rule
+from airflow_timeliness.rules.policies import parse_policies
 
 # Finding similar names compares each silent source with every other one.
 _MOST_SUGGESTIONS = 200
@@ -34,7 +37,7 @@ class Finding:
 def validate_rules(tx: Transaction) -> list[Finding]:
     source = tables.source.c
     known = {row.name: row for row in tx.db.execute(select(source.name, source.variable_origin, source.outcomes))}
-    findings = list(_misspelt_keys(tx))
+    findings = [*_misspelt_keys(tx), *_of_policies(tx)]
     rules: dict[str, Rule] = {}
     for name in sorted({*known, *variables.fingerprints(tx, known)}):
         try:
@@ -50,7 +53,7 @@ def validate_rules(tx: Transaction) -> list[Finding]:
     for position, name in enumerate(silent):
         hint = did_you_mean(name, delivering) if position < _MOST_SUGGESTIONS else ""
         findings.append(Finding(name, "warning", f"It has a rule but has never had a delivery.{hint}"))
-    findings += _unknown_names(tx, rules)
+    findings += [Finding(name, "warning", problem) for name, problem in unknown_in_rules(tx, rules)]
     flagged = {finding.source for finding in findings}
     findings += [Finding(name, "ok", rule.in_words()) for name, rule in rules.items() if name not in flagged]
     return sorted(findings, key=lambda finding: finding.source)
@@ -64,14 +67,9 @@ def _misspelt_keys(tx: Transaction) -> Iterator[Finding]:
                 yield Finding(key, "warning", f"This Variable is not read. {advice}")
 
 
-def _unknown_names(tx: Transaction, rules: dict[str, Rule]) -> Iterator[Finding]:
-    monitors = tx.db.scalars(select(tables.monitor.c.channels)).all()
-    channels = {DEFAULT_CHANNEL} | {channel.casefold() for named in monitors for channel in named}
-    unknown = unknown_targets(tx.db, {rule.target for rule in rules.values() if rule.target})
-    for name, rule in rules.items():
-        if rule.target and rule.target in unknown:
-            yield Finding(name, "warning", unknown[rule.target])
-        for channel in rule.notify if monitors else ():
-            if channel.casefold() not in channels:
-                hint = did_you_mean(channel, channels)
-                yield Finding(name, "warning", f"notify: The monitor has no channel {channel!r}.{hint}")
+def _of_policies(tx: Transaction) -> list[Finding]:
+    try:
+        policies = parse_policies(policies_text(tx) or "[]")
+    except (LedgerError, ValueError) as error:
+        return [Finding(POLICIES_KEY, "error", str(error))]
+    return [Finding(POLICIES_KEY, "warning", problem) for problem in unknown_in_policies(tx, policies)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +11,8 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from airflow_timeliness.common.times import in_utc
 from airflow_timeliness.ledger.deliveries.looks import Mark
 from airflow_timeliness.protocol import AlertKind, SourceName
-from airflow_timeliness.rules.parsing import parse_rule, stored_rule
+from airflow_timeliness.rules.parsing import stored_rule
+from airflow_timeliness.rules.policies import parse_policies
 from airflow_timeliness.schedule.outage import Ending
 from airflow_timeliness.schedule.terms import Status
 
@@ -22,6 +24,7 @@ _YEARS = Field(ge=datetime(1900, 1, 1, tzinfo=UTC), le=datetime(9000, 1, 1, tzin
 Moment = Annotated[AwareDatetime, _YEARS, AfterValidator(in_utc)]
 Name = Annotated[str, Field(max_length=250, pattern=_NO_NUL)]
 Text = Annotated[str, Field(max_length=65_535, pattern=_NO_NUL)]
+Digest = Annotated[str, Field(pattern="^[0-9a-z]{1,32}$")]
 Count = Annotated[int, Field(ge=0)]
 _LONGEST_OUTAGE = timedelta(days=100_000) // timedelta(microseconds=1)
 
@@ -52,11 +55,32 @@ class Skip(Entry):
         return self
 
 
+class Policies(Entry):
+    policies: str | list[Any]
+    """The Variable's text as it is. A file kept by hand may give the list instead."""
+
+    @field_validator("policies", mode="before")
+    @classmethod
+    def _is_valid(cls, policies: Any) -> Any:
+        parse_policies(as_text(policies) or "")
+        return policies
+
+
+class Discovery(Entry):
+    """What a policy made the source for. With neither a DAG nor an asset, the source is retired."""
+
+    dag_id: Name | None = None
+    asset: Text | None = None
+    tags: list[Name] | None = None
+    owner: Name | None = None
+
+
 class Source(Entry):
     source: SourceName
     rule: str | dict[str, Any] | None = None
     """The Variable's text as it is. A file kept by hand may give the keys instead."""
     skips: list[Skip] = []
+    discovery: Discovery | None = None
 
     @field_validator("source", mode="before")
     @classmethod
@@ -65,12 +89,10 @@ class Source(Entry):
             raise ValueError("YAML does not read this name as text. Put it in quotes.")
         return name
 
-    @field_validator("rule")
-    @classmethod
-    def _is_valid(cls, rule: str | dict[str, Any] | None) -> str | dict[str, Any] | None:
-        if rule is not None:
-            parse_rule(rule)
-        return rule
+
+def as_text(given: str | dict[str, Any] | list[Any] | None) -> str | None:
+    """What goes into the Variable."""
+    return given if given is None or isinstance(given, str) else json.dumps(given, ensure_ascii=False)
 
 
 class RuleVersion(Entry):
@@ -144,7 +166,7 @@ class Outage(Entry):
 
 
 class Delivery(Entry):
-    request_digest: str = Field(pattern="^[0-9a-z]{1,32}$")
+    request_digest: Digest
     delivered_at: Moment
     recorded_at: Moment
     status: Status
@@ -164,7 +186,21 @@ class Delivery(Entry):
     run_type: str | None = Field(None, max_length=50)
     run_scheduled_for: Moment | None = None
     next_run_scheduled_for: Moment | None = None
-    checks: list[dict[str, Any]] | None = None
+    checks: list[dict[str, Any]] | None = Field(None, exclude=True)
+    """Format 1 had no rows for check runs, and kept the results here."""
+
+
+class CheckRun(Entry):
+    request_digest: Digest
+    check_key: Digest
+    ran_at: Moment
+    status: Literal["fail", "warn", "pass"]
+    result: dict[str, Any]
+    gap_count: int | None = Field(None, ge=0, lt=2**63)
+    dag_id: Name | None = None
+    run_id: Name | None = None
+    task_id: Name | None = None
+    map_index: int | None = Field(None, ge=-1, lt=2**31)
 
 
 class Message(Entry):
@@ -189,6 +225,7 @@ class Alert(Entry):
     deadline: Moment | None = None
     last_delivered_at: Moment | None = None
     dag_id: Name | None = None
+    check_key: Digest | None = None
     summary: Text
     explanation: Text = ""
     detail: Text = ""
@@ -199,12 +236,13 @@ class End(Entry):
     """Closes an export with history, so that one that was cut short is not taken for whole."""
 
 
-HistoryRow = RuleVersion | PastStanding | PresentStanding | Delivery | Outage | Alert
+HistoryRow = RuleVersion | PastStanding | PresentStanding | Delivery | CheckRun | Outage | Alert
 ROWS: dict[str, type[HistoryRow | End]] = {
     "rule": RuleVersion,
     "past_standing": PastStanding,
     "standing": PresentStanding,
     "delivery": Delivery,
+    "check_run": CheckRun,
     "outage": Outage,
     "alert": Alert,
     "end": End,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
@@ -13,8 +13,17 @@ import yaml
 from pydantic import ValidationError
 
 from airflow_timeliness.common import safe_yaml
+from airflow_timeliness.common.text import quoted
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.transfer.entries import FORMAT_VERSION, READABLE_FORMATS, ROWS, Entry, Header, Source
+from airflow_timeliness.ledger.transfer.entries import (
+    FORMAT_VERSION,
+    READABLE_FORMATS,
+    ROWS,
+    Entry,
+    Header,
+    Policies,
+    Source,
+)
 
 MAX_YAML_CHARS = 8_000_000
 # A recording has up to 16 MiB, and JSON may take six bytes for one of them.
@@ -37,7 +46,7 @@ def write(entry: Entry, file: IO[str]) -> None:
     values = entry.model_dump(mode="json", exclude_defaults=True)
     if isinstance(entry, Source) and len(entry.skips) > _MOST_SKIPS_AS_YAML:
         file.write(f"--- {json.dumps(values)}\n")
-    elif isinstance(entry, Header | Source):
+    elif isinstance(entry, Header | Policies | Source):
         yaml.dump(values, file, _Dumper, explicit_start=True, sort_keys=False, allow_unicode=True, width=MAX_YAML_CHARS)
     else:
         file.write(f"--- {json.dumps({'row': _ROW_NAMES[type(entry)]} | values)}\n")
@@ -52,22 +61,37 @@ class Place:
         return LedgerError(f"The entry from line {self.line:,}: {problem}")
 
 
-def read(file: IO[bytes], start: Place) -> Iterator[tuple[Place, Entry]]:
-    """The entries from a place on, one in memory at a time."""
+def read(
+    file: IO[bytes], start: Place, on_error: Callable[[LedgerError], None] | None = None
+) -> Iterator[tuple[Place, Entry]]:
+    """The entries from a place on, one in memory at a time. A faulty one raises its error, or goes to ``on_error``."""
     for place, raw in _documents(file, start):
         try:
-            values = _values(raw.decode())
-            if values is not None:
-                yield place, _entry(values)
-        except UnicodeDecodeError:
-            raise place.error("This is not UTF-8 text. Save the file as UTF-8.") from None
-        except ValidationError as error:
-            first = error.errors()[0]
-            key, problem = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
-            whose = f"source {values['source']!r:.210}, " if "source" in values else ""
-            raise place.error(f"{whose}{key}: {problem}") from None
-        except ValueError as error:
-            raise place.error(re.sub(r"^line (\d+)", r"its line \1", str(error))) from None
+            entry = _parsed(place, raw)
+        except LedgerError as error:
+            if on_error is None:
+                raise
+            on_error(error)
+            continue
+        if entry:
+            yield place, entry
+
+
+def _parsed(place: Place, raw: bytes) -> Entry | None:
+    try:
+        values = _values(raw.decode())
+        return None if values is None else _entry(values)
+    except UnicodeDecodeError:
+        raise place.error("This is not UTF-8 text. Save the file as UTF-8.") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, problem = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        if first["type"] == "extra_forbidden" and len(first["loc"]) == 1:
+            problem = "There is no such key here. A rule's keys go under rule:, and a line of --- parts two entries."
+        whose = f"source {values['source']!r:.210}, " if "source" in values else ""
+        raise place.error(f"{whose}{key}: {problem}") from None
+    except ValueError as error:
+        raise place.error(re.sub(r"^line (\d+)", r"its line \1", str(error))) from None
 
 
 def _values(text: str) -> Any:
@@ -87,6 +111,8 @@ def _documents(file: IO[bytes], start: Place) -> Iterator[tuple[Place, bytes]]:
         if text[:4].rstrip() == b"---":
             yield place, bytes(document)
             place, document, text = Place(offset, number), bytearray(), text[3:]
+        elif b"\r---" in text:
+            raise place.error("Its lines end in carriage returns alone. Save the file with LF or CRLF line ends.")
         document += text
         offset, number = offset + len(line), number + 1
         if offset - place.offset > MAX_ENTRY_BYTES:
@@ -101,6 +127,12 @@ def _entry(values: Any) -> Entry:
         return Header.model_validate(values)
     if isinstance(values, dict) and "source" in values:
         return Source.model_validate(values)
+    if isinstance(values, dict) and "policies" in values:
+        return Policies.model_validate(values)
     if isinstance(values, dict) and (model := ROWS.get(str(values.pop("row", None)))):
         return model.model_validate(values)
-    raise ValueError("This is no entry of an export. After a line of ---, one starts with source: and a name.")
+    start = quoted(next(iter(values), "") if isinstance(values, dict) else values)
+    raise ValueError(
+        f"This is no entry of an export: it starts with {start}. After a line of ---, write source: and a name, "
+        "or policies: and a list."
+    )

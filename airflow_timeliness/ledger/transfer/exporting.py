@@ -1,4 +1,4 @@
-"""Writes every source's rule and skips, and on request its history, one source at a time."""
+"""Writes the policies, every source's rule and skips, and on request its history, one source at a time."""
 
 from __future__ import annotations
 
@@ -9,16 +9,20 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Table, select
 
-from airflow_timeliness.common.names import checked_name
+from airflow_timeliness.common.names import POLICIES_KEY, is_a_name
 from airflow_timeliness.ledger.airflow import variables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.airflow.variables import Origin
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads, writes
+from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.sources.lending import discovery_of, is_watched, lent_to
 from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.policies import policies_text
 from airflow_timeliness.ledger.sources.rulebook import rule_of
 from airflow_timeliness.ledger.transfer import entries
 from airflow_timeliness.ledger.transfer.entries import Entry
+from airflow_timeliness.rules.policies import parse_policies
 
 _PAGE = 2000
 Model = TypeVar("Model", bound=Entry)
@@ -27,25 +31,41 @@ Row = Mapping[Any, Any]
 
 def export(ledger: Ledger, *, history: bool, warn: Callable[[str], None]) -> Iterator[Entry]:
     yield entries.Header(timeliness_export=entries.FORMAT_VERSION, history=history)
+    if policies := _policies(ledger, warn):
+        yield entries.Policies(policies=policies)
     for name, known in _sources(ledger).items():
-        if not _is_a_name(name):
+        if not is_a_name(name):
             warn(f"{name!r} is no valid source name, and is left out.")
             continue
         rule = _rule_text(ledger, name, known, warn)
         skips = [_entry(entries.Skip, row) for row in _rows(ledger, tables.skip, known["id"])] if known else []
         if rule is not None or skips or (history and known):
-            yield entries.Source(source=name, rule=rule, skips=skips)
+            # A source with no rule of its own must not arrive as a learned one that nothing records.
+            discovery = _discovery(ledger, name) if history or rule is None else None
+            yield entries.Source(source=name, rule=rule, skips=skips, discovery=discovery)
             if history and known:
                 yield from _history(ledger, name)
     if history:
         yield entries.End()
 
 
-def _is_a_name(name: str) -> bool:
+@reads
+def _policies(tx: Transaction, warn: Callable[[str], None]) -> str | None:
+    origin, in_force = tx.db.execute(select(tables.policies.c.origin, tables.policies.c.text)).first() or (None, None)
     try:
-        return checked_name(name) == name
-    except ValueError:
-        return False
+        if (text := policies_text(tx)) is not None:
+            parse_policies(text)
+    except (LedgerError, ValueError) as error:
+        warn(f"{POLICIES_KEY}: {error} {'The last valid ones are exported.' if in_force else 'They are left out.'}")
+        return in_force
+    # This command may not have the API server's environment or backend.
+    return in_force if text is None and origin in (Origin.BACKEND, Origin.ENVIRONMENT) else text
+
+
+@reads
+def _discovery(tx: Transaction, name: str) -> entries.Discovery | None:
+    row = discovery_of(tx, name)
+    return _entry(entries.Discovery, row._mapping) if row and is_watched(row) else None
 
 
 @reads
@@ -67,7 +87,7 @@ def _rule_text(tx: Transaction, name: str, known: Row | None, warn: Callable[[st
         if origin in (Origin.BACKEND, Origin.ENVIRONMENT) and (variable is None or variable.origin != origin):
             return in_force
         if variable:
-            rule_of(name, variable)
+            rule_of(name, variable, lent_to(tx, name, has_variable=True))
     except NoAnswer:
         return in_force
     except ValueError as error:
@@ -86,6 +106,8 @@ def _history(ledger: Ledger, name: str) -> Iterator[Entry]:
         yield _entry(entries.PastStanding, row)
     for row in _rows(ledger, tables.delivery, source["id"], tables.delivery.c.recorded_at <= until):
         yield _entry(entries.Delivery, row)
+    for row in _rows(ledger, tables.check_run, source["id"], tables.check_run.c.ran_at <= until):
+        yield _entry(entries.CheckRun, row)
     for row in _rows(ledger, tables.outage, source["id"], tables.outage.c.closed_at <= until):
         yield _entry(entries.Outage, row)
     if open_outage:
@@ -111,7 +133,9 @@ def _messages(tx: Transaction, alert_id: int) -> list[entries.Message]:
 def _rows(ledger: Ledger, table: Table, source_id: int, *conditions: ColumnElement[bool]) -> Iterator[Row]:
     """Page by page, along the index that starts with the source."""
     time = next(
-        table.c[name] for name in ("delivered_at", "valid_until", "raised_at", "ended_at", "id") if name in table.c
+        table.c[name]
+        for name in ("delivered_at", "valid_until", "raised_at", "ended_at", "ran_at", "id")
+        if name in table.c
     )
     query = select(table).where(table.c.source_id == source_id, *conditions).order_by(time, table.c.id).limit(_PAGE)
     fetch = reads(lambda tx, page: tx.db.execute(page).mappings().all())

@@ -1,4 +1,4 @@
-"""Rebuilds the outages of a history in export format 1, which had no rows for them."""
+"""Rebuilds the outages and the check runs of a history in export format 1, which had no rows for them."""
 
 from __future__ import annotations
 
@@ -6,10 +6,19 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
+from airflow_timeliness.ledger.checks.runs import check_runs
 from airflow_timeliness.ledger.transfer import entries
 from airflow_timeliness.protocol import AlertKind
 from airflow_timeliness.schedule.outage import Ending
 from airflow_timeliness.schedule.terms import Status, has_passed
+
+
+def with_check_runs(rows: Iterable[entries.HistoryRow]) -> Iterator[entries.HistoryRow]:
+    for row in rows:
+        yield row
+        if isinstance(row, entries.Delivery):
+            for run in check_runs(row.checks or [], vars(row), row.request_digest, row.recorded_at):
+                yield entries.CheckRun.model_validate(run)
 
 
 def with_outages(rows: Iterable[entries.HistoryRow], skips: Sequence[entries.Skip]) -> Iterator[entries.HistoryRow]:

@@ -1,20 +1,21 @@
-"""Takes in an export. It adds and updates, never removes, and changes nothing unless the whole file is good."""
+"""Takes in an export. It retires rules only on request, and changes nothing unless the whole file is good."""
 
 from __future__ import annotations
 
-import json
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import IO
 
 from sqlalchemy import select
 
+from airflow_timeliness.common.names import POLICIES_KEY, variable_key
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads, writes
 from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.sources.lending import Stage, lent_to, policies_in_force, remember
 from airflow_timeliness.ledger.sources.lock import locked, unlocked
+from airflow_timeliness.ledger.sources.policies import policies_text, require_writable_policies, write_policies
 from airflow_timeliness.ledger.sources.rulebook import (
     current_rule_text,
     follow_variable,
@@ -22,65 +23,95 @@ from airflow_timeliness.ledger.sources.rulebook import (
     write_rule,
 )
 from airflow_timeliness.ledger.sources.source import skips_of
+from airflow_timeliness.ledger.sources.unknown_names import unknown_in_policies, unknown_in_rules
 from airflow_timeliness.ledger.transfer import entries, export_file
+from airflow_timeliness.ledger.transfer.contents import Contents, contents_of
 from airflow_timeliness.ledger.transfer.export_file import Place
-from airflow_timeliness.ledger.transfer.format_1 import with_outages
+from airflow_timeliness.ledger.transfer.format_1 import with_check_runs, with_outages
+from airflow_timeliness.ledger.transfer.key_changes import KeyChange, policy_changes, rule_changes
 from airflow_timeliness.ledger.transfer.merging import merge_history
-from airflow_timeliness.rules.parsing import parse_rule
+from airflow_timeliness.ledger.transfer.pruning import retire_rule, rules_to_retire
+from airflow_timeliness.rules.layers import OWN, Layer, merge
+from airflow_timeliness.rules.parsing import keys_of
+from airflow_timeliness.rules.policies import parse_policies
 
 
 @dataclass(frozen=True)
 class Change:
     source: str
     rule: str
-    """``added``, ``changed`` or ``kept``."""
-    skips: int
-    deliveries: int
-    alerts: int
+    """``added``, ``changed``, ``retired`` or ``kept``."""
+    skips: int = 0
+    deliveries: int = 0
+    alerts: int = 0
+    keys: Sequence[KeyChange] = ()
 
 
 Progress = Callable[[list[Place], str], Iterable[Place]]
 
 
 def import_file(
-    ledger: Ledger, file: IO[bytes], *, by: str, dry_run: bool = False, progress: Progress = lambda places, _: places
+    ledger: Ledger,
+    file: IO[bytes],
+    *,
+    by: str,
+    dry_run: bool = False,
+    prune: bool = False,
+    progress: Progress = lambda places, _: places,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> list[Change]:
-    """The sources that changed, or would. No source is locked for long, and a dry run locks none."""
-    header, places = _places_of_sources(file, loose_names=ledger.engine.name == "mysql")
+    """What changed, or would. No source is locked for long, and a dry run locks none."""
+    contents = contents_of(file, loose_names=ledger.engine.name == "mysql")
+    header, places = contents.header, [listed.place for listed in contents.sources]
     # The first pass only reads, and finds whatever would stop the second half-way.
+    of_policies = _policies_change(ledger, contents.policies)
+    keys, warnings = _check_rules(ledger, contents)
+    retiring, unretirable = rules_to_retire(ledger, contents) if prune else ({}, [])
     changes = [_import_source(ledger, file, header, place, None) for place in progress(places, "Checking")]
+    for warning in [*warnings, *unretirable]:
+        warn(warning)
     if not dry_run:
+        # First, as a rule may build on them.
+        if of_policies:
+            writes(write_policies)(ledger, contents.policies, by=by)
         changes = [_import_source(ledger, file, header, place, by) for place in progress(places, "Importing")]
-    return [change for change in changes if change != Change(change.source, "kept", 0, 0, 0)]
+        for name in retiring:
+            retire_rule(ledger, name, by)
+
+    by_source = {one.source: replace(one, keys=keys.get(one.source, ())) for one in changes}
+    for name, text in retiring.items():
+        by_source[name] = replace(
+            by_source.get(name, Change(name, "")), rule="retired", keys=rule_changes(text, None, [])
+        )
+    return [*of_policies, *(one for one in by_source.values() if one != Change(one.source, "kept"))]
 
 
-def _places_of_sources(file: IO[bytes], *, loose_names: bool) -> tuple[entries.Header, list[Place]]:
-    stream = export_file.read(file, Place())
-    _, header = next(stream, (None, None))
-    if not isinstance(header, entries.Header):
-        raise LedgerError(f"This is no export. One starts with the line timeliness_export: {entries.FORMAT_VERSION}")
-    places: dict[tuple[bool, str], Place] = {}
-    last: entries.Entry = header
-    for place, entry in stream:
-        if isinstance(entry, entries.Source):
-            is_loose = loose_names and entry.rule is not None
-            key = is_loose, _as_mysql_compares(entry.source) if is_loose else entry.source
-            if key in places:
-                how = ", as MySQL compares the keys of Variables" if is_loose else ""
-                raise place.error(f"The source {entry.source!r} is already at line {places[key].line:,}{how}.")
-            places[key] = place
-        elif isinstance(entry, entries.Header) or not (places or isinstance(entry, entries.End)):
-            raise place.error("A source must come here.")
-        last = entry
-    if header.history and not isinstance(last, entries.End):
-        raise LedgerError("The file ends before its last line. Export or copy it again.")
-    return header, list(places.values())
+@reads
+def _policies_change(tx: Transaction, text: str | None) -> list[Change]:
+    if text is None or text == (current := policies_text(tx)):
+        return []
+    require_writable_policies(tx)
+    return [Change(POLICIES_KEY, "added" if current is None else "changed", keys=policy_changes(current, text))]
 
 
-def _as_mysql_compares(name: str) -> str:
-    return "".join(
-        letter for letter in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(letter)
-    )
+@reads
+def _check_rules(tx: Transaction, contents: Contents) -> tuple[dict[str, list[KeyChange]], list[str]]:
+    """The keys that change, by source, and a sentence for each name that is unknown here."""
+    policies = parse_policies(contents.policies) if contents.policies else policies_in_force(tx)
+    given = [listed for listed in contents.sources if listed.rule is not None]
+    tx.ask_backend([variable_key(listed.source) for listed in given])
+    rules, keys = {}, {}
+    for listed in given:
+        name, lent = listed.source, lent_to(tx, listed.source, has_variable=True, policies=policies)
+        try:
+            rules[name] = merge([*lent, Layer(OWN, keys_of(listed.rule or ""))]).rule
+            current = current_rule_text(tx, name).text
+        except (LedgerError, ValueError) as error:
+            raise listed.place.error(f"source {name!r}, rule: {error}") from None
+        if current != listed.rule:
+            keys[name] = rule_changes(current, listed.rule, lent)
+    unknown = [(POLICIES_KEY, problem) for problem in unknown_in_policies(tx, policies) if contents.policies]
+    return keys, [f"{name}: {problem}" for name, problem in [*unknown, *unknown_in_rules(tx, rules)]]
 
 
 def _import_source(ledger: Ledger, file: IO[bytes], header: entries.Header, place: Place, by: str | None) -> Change:
@@ -90,7 +121,7 @@ def _import_source(ledger: Ledger, file: IO[bytes], header: entries.Header, plac
     assert isinstance(entry, entries.Source)
     rows = _history_rows(stream)
     if header.timeliness_export == 1:
-        rows = with_outages(rows, entry.skips)
+        rows = with_outages(with_check_runs(rows), entry.skips)
     try:
         rule, skips = _merge_rule_and_skips(ledger, entry, by) if by else _compare_rule_and_skips(ledger, entry)
         added = merge_history(ledger, entry.source, rows, dry_run=by is None)
@@ -104,7 +135,7 @@ def _import_source(ledger: Ledger, file: IO[bytes], header: entries.Header, plac
 
 @writes
 def _audit(tx: Transaction, change: Change, by: str) -> None:
-    airflow_tables.audit(tx, "imported", by, **vars(change))
+    airflow_tables.audit(tx, "imported", by, **{name: value for name, value in vars(change).items() if name != "keys"})
 
 
 def _history_rows(stream: Iterator[entries.Entry]) -> Iterator[entries.HistoryRow]:
@@ -123,6 +154,8 @@ def _compare_rule_and_skips(tx: Transaction, entry: entries.Source) -> tuple[str
 @writes
 def _merge_rule_and_skips(tx: Transaction, entry: entries.Source, by: str) -> tuple[str, int]:
     rule_change = _rule_change(tx, entry)
+    if entry.discovery and not unlocked(tx, entry.source):
+        remember(tx, entry.source, Stage.WATCHED, **entry.discovery.model_dump())
     with locked(tx, entry.source, create=True) as source:
         skips = _changed_skips(tx, source.id, entry.skips)
         for skip, stored_id in skips:
@@ -135,7 +168,7 @@ def _merge_rule_and_skips(tx: Transaction, entry: entries.Source, by: str) -> tu
         if rule_change == "kept":
             follow_variable(source)
         else:
-            write_rule(source, _rule_text(entry) or "", by=by)
+            write_rule(source, entries.as_text(entry.rule) or "", by=by)
         source.ensure_deadline()
         if skips:
             restored = source.state.restoring(source.history, source.skips, source.now)
@@ -143,15 +176,10 @@ def _merge_rule_and_skips(tx: Transaction, entry: entries.Source, by: str) -> tu
     return rule_change, len(skips)
 
 
-def _rule_text(entry: entries.Source) -> str | None:
-    return json.dumps(entry.rule, ensure_ascii=False) if isinstance(entry.rule, dict) else entry.rule
-
-
 def _rule_change(tx: Transaction, entry: entries.Source) -> str:
-    text = _rule_text(entry)
+    text = entries.as_text(entry.rule)
     if text is None or text == current_rule_text(tx, entry.source).text:
         return "kept"
-    parse_rule(text)
     return "changed" if writable_rule_text(tx, entry.source).origin else "added"
 
 

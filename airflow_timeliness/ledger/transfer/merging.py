@@ -16,6 +16,7 @@ from sqlalchemy import func, select
 
 from airflow_timeliness.ledger.alerts.of_events import OUTAGE_KINDS
 from airflow_timeliness.ledger.alerts.outages import stored_outage
+from airflow_timeliness.ledger.checks.imported import link_imported_failures
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads, writes
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
@@ -121,6 +122,7 @@ def _new_rows(tx: Transaction, to: Destination, rows: Sequence[entries.HistoryRo
     return [
         *to.new_standings(tx, _of(entries.PastStanding, rows)),
         *to.new_deliveries(tx, _of(entries.Delivery, rows)),
+        *to.new_check_runs(tx, _of(entries.CheckRun, rows)),
         *to.new_outages(tx, _of(entries.Outage, rows)),
         *to.new_alerts(tx, _of(entries.Alert, rows)),
     ]
@@ -167,8 +169,9 @@ def _insert_new(source: LockedSource, merge: _Merge, rows: Sequence[entries.Hist
             for row in standings
         ],
         tables.delivery: [
-            vars(row) | its | {"recorded_at": known(row.recorded_at)} for row in _of(entries.Delivery, new)
+            row.model_dump() | its | {"recorded_at": known(row.recorded_at)} for row in _of(entries.Delivery, new)
         ],
+        tables.check_run: [vars(row) | its for row in _of(entries.CheckRun, new)],
         tables.outage: [vars(row) | its | {"known_from": known(row.known_from)} for row in _of(entries.Outage, new)],
         tables.message: [
             vars(message) | {"alert_id": alert_id}
@@ -237,12 +240,13 @@ def _insert_open_outage(source: LockedSource, entry: entries.Outage | None) -> O
 
 
 def _link_alerts(source: LockedSource, their_outage: Outage | None, newest_before: int) -> None:
-    """Of the alerts that were open over there, only those of an outage that comes along stay open."""
+    """Of the alerts that were open over there, only those of a check, or of an outage that comes along, stay open."""
     db, unlinked = source.tx.db, tables.alert.update().where(_alert.source_id == source.id, _alert.outage_id.is_(None))
     just_added = unlinked.where(_alert.id > newest_before, _alert.closed_at.is_(None))
     if their_outage:
         db.execute(just_added.where(_alert.kind.in_(OUTAGE_KINDS)).values(outage_id=their_outage.id))
-    db.execute(just_added.values(closed_at=source.now))
+    db.execute(just_added.where(_alert.check_key.is_(None)).values(closed_at=source.now))
+    link_imported_failures(source)
     its_outage = select(func.max(_outage.id)).where(_outage.source_id == source.id, _outage.deadline == _alert.deadline)
     db.execute(unlinked.where(_alert.deadline.is_not(None)).values(outage_id=its_outage.scalar_subquery()))
 

@@ -47,6 +47,13 @@ class Destination:
         imported = deliveries_where(tx, of_source, near, *was_there)
         return [by_digest[str(new.request_digest)] for new in not_yet_stored(offered, imported)]
 
+    def new_check_runs(self, tx: Transaction, rows: Sequence[entries.CheckRun]) -> list[entries.CheckRun]:
+        run = tables.check_run.c
+        stored = select(run.request_digest, run.check_key).where(run.source_id == self.id)
+        in_batch = run.request_digest.in_({row.request_digest for row in rows})
+        known = set(map(tuple, tx.db.execute(stored.where(in_batch))))
+        return [row for row in rows if (row.request_digest, row.check_key) not in known]
+
     def new_standings(self, tx: Transaction, rows: Sequence[entries.PastStanding]) -> list[entries.PastStanding]:
         """Each is cut short where one that is stored begins."""
         past = tables.past_standing.c

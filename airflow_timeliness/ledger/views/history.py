@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, Select, select
+from sqlalchemy import ColumnElement, Select, exists, select
 
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import AnyRow, Ledger, Transaction, reads
+from airflow_timeliness.ledger.db.transactions import AnyRow, Ledger, Transaction, batches, reads
 from airflow_timeliness.ledger.errors import NotFound
 from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.sources.visibility import readable_dags
@@ -20,7 +21,7 @@ from airflow_timeliness.schedule.terms import Status
 AnyDelivery = TypeVar("AnyDelivery", bound="DeliveryFacts")
 
 _BATCH = 2000
-_delivery = tables.delivery.c
+_delivery, _run = tables.delivery.c, tables.check_run.c
 _NEWEST_FIRST = (_delivery.delivered_at.desc(), _delivery.id.desc())
 
 
@@ -43,9 +44,9 @@ class DeliveryFacts(BaseModel):
     run_type: str | None
 
     @classmethod
-    def of(cls, row: AnyRow) -> Self:
+    def of(cls, row: AnyRow, **more: object) -> Self:
         next_margin = row.next_deadline and row.next_deadline - row.next_expected_at
-        return cls(**row._mapping, rows=row.row_count, next_margin=next_margin)
+        return cls(**row._mapping, rows=row.row_count, next_margin=next_margin, **more)
 
 
 class Delivery(DeliveryFacts):
@@ -60,8 +61,18 @@ class ListedDelivery(DeliveryFacts):
 
 def listed_deliveries() -> Select[Any]:
     """The columns that ``ListedDelivery.of`` takes."""
-    columns = [column for column in _delivery if column is not _delivery.checks]
-    return select(*columns, _delivery.checks.is_not(None).label("has_checks"))
+    has_checks = exists().where(_run.source_id == _delivery.source_id, _run.request_digest == _delivery.request_digest)
+    return select(tables.delivery, has_checks.label("has_checks"))
+
+
+def _with_checks(tx: Transaction, rows: Sequence[AnyRow]) -> list[Delivery]:
+    """Of deliveries of one source, from ``listed_deliveries``."""
+    results = defaultdict(list)
+    for batch in batches([row.request_digest for row in rows if row.has_checks]):
+        theirs = (_run.source_id == rows[0].source_id, _run.request_digest.in_(batch))
+        for digest, result in tx.db.execute(select(_run.request_digest, _run.result).where(*theirs).order_by(_run.id)):
+            results[digest].append(result)
+    return [Delivery.of(row, checks=results.get(row.request_digest)) for row in rows]
 
 
 def for_reader(tx: Transaction, deliveries: list[AnyDelivery]) -> list[AnyDelivery]:
@@ -81,8 +92,8 @@ def list_deliveries(
     tx: Transaction, name: str, *, as_of: datetime | None = None, limit: int | None = None
 ) -> list[Delivery]:
     """Newest first. With ``as_of``, those that were known then."""
-    query = select(tables.delivery).where(_delivery.source_id == source_id(tx, name), *known_at(as_of))
-    return [Delivery.of(row) for row in tx.db.execute(query.order_by(*_NEWEST_FIRST).limit(limit))]
+    query = listed_deliveries().where(_delivery.source_id == source_id(tx, name), *known_at(as_of))
+    return _with_checks(tx, tx.db.execute(query.order_by(*_NEWEST_FIRST).limit(limit)).all())
 
 
 @reads
@@ -112,10 +123,10 @@ def page_of_deliveries(
 @reads
 def get_delivery(tx: Transaction, name: str, delivery_id: int, *, as_of: datetime | None = None) -> Delivery:
     this = (_delivery.source_id == source_id(tx, name), _delivery.id == delivery_id)
-    row = tx.db.execute(select(tables.delivery).where(*this, *known_at(as_of and viewed_moment(tx, as_of)))).first()
+    row = tx.db.execute(listed_deliveries().where(*this, *known_at(as_of and viewed_moment(tx, as_of)))).first()
     if row is None:
         raise NotFound(f"{name!r} has no delivery {delivery_id}.")
-    return for_reader(tx, [Delivery.of(row)])[0]
+    return for_reader(tx, _with_checks(tx, [row]))[0]
 
 
 def stream_deliveries(ledger: Ledger, name: str, start: datetime, end: datetime) -> Iterator[list[ListedDelivery]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from airflow_timeliness.ledger.db import letter_case, tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
 from airflow_timeliness.ledger.sources.visibility import readable_dags, shown
 from airflow_timeliness.ledger.views.causes import HAS_OUTLOOK
+from airflow_timeliness.ledger.views.checks import sources_with_failed_checks
 from airflow_timeliness.ledger.views.status import (
     SourceStatus,
     has_tag,
@@ -43,6 +45,7 @@ class Severity(StrEnum):
     OVERDUE = "overdue"
     INVALID_RULE = "invalid_rule"
     AT_RISK = "at_risk"
+    CHECK_FAILED = "check_failed"
     DELAYED = "delayed"
     AWAITED = "awaited"
     """It has never delivered, and is not overdue yet."""
@@ -110,6 +113,7 @@ class OverviewRow(SourceStatus):
     alert_id: int | None = Field(description="The latest alert of its open outage.")
     acknowledged_by: str | None
     skipped_until: datetime | None = Field(description="The end of a skip that has moved the pending deadline.")
+    failed_checks: int = Field(description="How many of its delay counts are failing.")
 
     @property
     def severity(self) -> Severity:
@@ -117,6 +121,7 @@ class OverviewRow(SourceStatus):
             Severity.OVERDUE: self.overdue,
             Severity.INVALID_RULE: self.rule_error is not None,
             Severity.AT_RISK: self.at_risk,
+            Severity.CHECK_FAILED: self.failed_checks > 0 and self.enabled,
             Severity.AWAITED: self.status is Status.IN_TIME and not self.last_delivered_at,
         }
         return next((severity for severity, does in fits.items() if does), Severity[self.status.name])
@@ -191,6 +196,7 @@ def ranked_sources(tx: Transaction, selection: Selection, as_of: datetime | None
         (row.rule_error.is_not(None), _RANK[Severity.INVALID_RULE]),
         (false() if as_of else row.source_id.in_(_at_risk(moment)), _RANK[Severity.AT_RISK]),
         (is_disabled, _RANK[Severity.NOT_TRACKED]),
+        (row.source_id.in_(sources_with_failed_checks(as_of)), _RANK[Severity.CHECK_FAILED]),
         (row.last_status == Status.DELAYED.value, _RANK[Severity.DELAYED]),
         (row.last_delivered_at.is_(None), _RANK[Severity.AWAITED]),
         else_=_RANK[Severity.IN_TIME],
@@ -226,6 +232,7 @@ def _listed(tx: Transaction, rows: Sequence[AnyRow], as_of: datetime | None, mom
     skips = _skipped_until(tx, rows, moment)
     dags = readable_dags(tx, {row.last_dag_id for row in rows if row.last_dag_id and not as_of})
     paused = airflow_tables.paused_dags(tx.db, dags) if dags else set()
+    failed_checks = Counter(tx.db.scalars(sources_with_failed_checks(as_of)))
     listed = []
     for row in rows:
         alert_id, acknowledged_by = alerts.get(row.source_id, (None, None))
@@ -235,6 +242,7 @@ def _listed(tx: Transaction, rows: Sequence[AnyRow], as_of: datetime | None, mom
             "alert_id": alert_id,
             "acknowledged_by": acknowledged_by,
             "skipped_until": skips.get(row.source_id),
+            "failed_checks": failed_checks[row.source_id],
         }
         listed.append(OverviewRow.of(row, moment, is_past=bool(as_of), **handling))
     return listed if as_of else with_outlooks(tx, listed, moment)

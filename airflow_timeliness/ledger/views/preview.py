@@ -15,6 +15,7 @@ from airflow_timeliness.ledger.db.transactions import Transaction, reads
 from airflow_timeliness.ledger.sources.lock import unknown_source, unlocked
 from airflow_timeliness.ledger.sources.rulebook import rule_reader
 from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.ledger.sources.unknown_names import unknown_in_rules
 from airflow_timeliness.ledger.sources.visibility import readable_dags
 from airflow_timeliness.rules.models import Rule
 from airflow_timeliness.rules.parsing import schedule_only
@@ -65,6 +66,7 @@ class Preview(BaseModel):
     enabled: bool
     explanation: str
     overdue: bool = Field(description="Whether an open outage would stay open.")
+    unknown_names: list[str] = Field(description="A sentence for each channel, asset, DAG or task that is not there.")
     deadlines: list[datetime]
     holidays: list[Holiday] = Field(description=f"The rule's, for a year from today: the first {_HOLIDAYS_SHOWN}.")
     regions: dict[str, str] = Field(description="Calendars that could replace a whole country's, with their names.")
@@ -93,6 +95,7 @@ def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
         enabled=rule.enabled,
         explanation=state.due.explanation if state.due else "",
         overdue=state.is_overdue(now),
+        unknown_names=[problem for _, problem in unknown_in_rules(tx, {name: rule})],
         deadlines=_deadlines(state, skips, now),
         holidays=_coming_holidays(rule, now),
         regions=rule.holidays.regions(),

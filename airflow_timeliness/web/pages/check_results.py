@@ -1,45 +1,43 @@
-"""A delivery's delay-count results, as a page shows them."""
+"""Delay-count results, as the pages of a source and of a delivery show them."""
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from datetime import tzinfo
+from typing import Annotated, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from fastapi import APIRouter, Query, Response
 
+from airflow_timeliness.ledger.checks.failures import dismiss_failure
+from airflow_timeliness.ledger.checks.result import WORST_FIRST, CheckResult
+from airflow_timeliness.ledger.views.checks import Check, Checks
 from airflow_timeliness.ledger.views.history import Delivery
+from airflow_timeliness.web.access import EditorRights, TheLedger
+from airflow_timeliness.web.pages.check_charts import GapAxis, RunBar, run_bars
+from airflow_timeliness.web.pages.page import ThePage
+from airflow_timeliness.web.parameters import Name
 
-_WORST_FIRST = ("fail", "warn", "pass")
-
-
-class Gap(BaseModel):
-    length: str
-    previous_time: str
-    time: str
-    partition: dict[str, Any] = {}
-    order_value: Any = None
+router = APIRouter()
 
 
-class CheckResult(BaseModel):
-    name: str
-    status: Literal["fail", "warn", "pass"]
-    table: str = ""
-    time_field: str = ""
-    max_interval: str = ""
-    count: int | None = None
-    rows: int | None = None
-    null_times: int | None = None
-    largest_gaps: list[Gap] = []
-    error: str | None = None
+class ShownCheck(NamedTuple):
+    result: CheckResult
+    axis: GapAxis
+    bars: list[RunBar]
+    check: Check | None = None
 
 
-def check_results(delivery: Delivery) -> list[CheckResult]:
-    """Worst first."""
-    return sorted(map(_result, delivery.checks or []), key=lambda result: _WORST_FIRST.index(result.status))
+def checks_of_source(checks: Checks, zone: tzinfo) -> list[ShownCheck]:
+    return [ShownCheck(one.result, GapAxis(one.result, zone), run_bars(one.runs), one) for one in checks.worst]
 
 
-def _result(sent: dict[str, Any]) -> CheckResult:
-    """The ledger stores whatever a task sent, and a worker may run another release."""
-    try:
-        return CheckResult.model_validate(sent)
-    except ValidationError:
-        return CheckResult(name=str(sent.get("name", "")), status="warn", error="The result is in an unknown format.")
+def checks_of_delivery(delivery: Delivery, zone: tzinfo) -> list[ShownCheck]:
+    results = sorted(map(CheckResult.read, delivery.checks or []), key=lambda one: WORST_FIRST.index(one.status))
+    return [ShownCheck(result, GapAxis(result, zone), []) for result in results]
+
+
+@router.post("/dismiss-check")
+def dismiss_check(
+    page: ThePage, ledger: TheLedger, rights: EditorRights, name: Name, key: Annotated[str, Query(max_length=32)]
+) -> Response:
+    dismiss_failure(ledger, name, key, by=rights.require(name))
+    return page.after("dismissed", "source", name=name)

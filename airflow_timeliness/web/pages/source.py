@@ -15,6 +15,7 @@ from airflow_timeliness.ledger.sources.delete import delete_source
 from airflow_timeliness.ledger.sources.enable import set_enabled
 from airflow_timeliness.ledger.sources.problems import Problem, sources_with
 from airflow_timeliness.ledger.sources.skips import batch_sizes, list_skips
+from airflow_timeliness.ledger.views.checks import list_checks
 from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.ledger.views.history import ListedDelivery, get_delivery, page_of_deliveries
 from airflow_timeliness.ledger.views.lineage import source_picture
@@ -24,7 +25,7 @@ from airflow_timeliness.ledger.views.timeline import get_timeline
 from airflow_timeliness.schedule.terms import Status
 from airflow_timeliness.web.access import EDITORS_ONLY, EditorRights, TheLedger
 from airflow_timeliness.web.pages.chart import Chart
-from airflow_timeliness.web.pages.check_results import check_results
+from airflow_timeliness.web.pages.check_results import checks_of_delivery, checks_of_source
 from airflow_timeliness.web.pages.drawing import Drawing
 from airflow_timeliness.web.pages.page import PageAsOf, ThePage
 from airflow_timeliness.web.parameters import Before, Id, Name
@@ -62,7 +63,7 @@ def source_page(
     latest = page_of_deliveries(ledger, name, limit=_DELIVERIES_CHARTED, as_of=as_of)
     status = Status.DELAYED if only else None
     listed = page_of_deliveries(ledger, name, limit=_DELIVERIES_SHOWN + 1, before=before, as_of=as_of, status=status)
-    checked = next((delivery for delivery in latest if delivery.has_checks), None)
+    checks = list_checks(ledger, name, as_of=as_of)
 
     range = range or _range_that_holds(latest, now)
     # A little of the future shows a deadline or a skip that is near.
@@ -89,8 +90,8 @@ def source_page(
         has_older=len(listed) > _DELIVERIES_SHOWN,
         before=before,
         only=only,
-        checked=checked,
-        checked_results=check_results(get_delivery(ledger, name, checked.id)) if checked else [],
+        checks=checks_of_source(checks, page.zone),
+        total_checks=checks.total,
         alerts=list_alerts(ledger, name, as_of=as_of, limit=_ALERTS_SHOWN),
         batch_sizes=batch_sizes(ledger, [skip.batch for skip in ahead if skip.batch]),
         skips_ahead=ahead[::-1],
@@ -108,7 +109,7 @@ def _range_that_holds(deliveries: Sequence[ListedDelivery], now: datetime) -> Ra
 @router.get("/delivery")
 def delivery_page(page: PageAsOf, ledger: TheLedger, name: Name, id: Id) -> Response:
     delivery = get_delivery(ledger, name, id, as_of=page.as_of)
-    return page.render("delivery.html", name=name, delivery=delivery, checks=check_results(delivery))
+    return page.render("delivery.html", name=name, delivery=delivery, checks=checks_of_delivery(delivery, page.zone))
 
 
 @router.post("/switch")

@@ -70,6 +70,7 @@ _CONFIRMATIONS = {
     "deleted": "The source is deleted.",
     "disabled": "Disabled. Deliveries are kept as Not Tracked, and nothing alerts.",
     "discarded": "Discarded. The alerts stay.",
+    "dismissed": "Dismissed. The check's next failure alerts again.",
     "enabled": "Enabled. Deadlines count from now.",
     "retried": "The monitor's next run tries again.",
     "saved": "The rule is saved and in force.",

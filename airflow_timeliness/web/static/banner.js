@@ -63,6 +63,7 @@ function TimelinessBanner() {
     counts.overdue && `${counted(counts.overdue, "source is", "sources are")} overdue.`,
     counts.at_risk && `${counted(counts.at_risk, "source is", "sources are")} at risk.`,
     counts.invalid_rule && `${counted(counts.invalid_rule, "rule is", "rules are")} invalid.`,
+    counts.check_failed && `${counted(counts.check_failed, "source has", "sources have")} a failed check.`,
     ...(health?.problems ?? [failure]),
   ].filter(Boolean);
   if (!headlines.length) return null;

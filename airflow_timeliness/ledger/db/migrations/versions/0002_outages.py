@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections import Counter
 from typing import Any
 
 import sqlalchemy as sa
@@ -31,6 +32,7 @@ def upgrade() -> None:
     add_following_and_policies()
     add_marks()
     drop_advice_to_learned_sources()
+    give_check_results_their_own_rows()
 
 
 def downgrade() -> None:
@@ -302,3 +304,52 @@ def add_marks() -> None:
 
 def drop_advice_to_learned_sources() -> None:
     run("UPDATE timeliness_source SET advice = '' WHERE advice LIKE 'This source delivers several times a day%'")
+
+
+def give_check_results_their_own_rows() -> None:
+    create(
+        "check_run",
+        *required(request_digest=sa.String(32), check_key=sa.String(32), ran_at=MOMENT),
+        *required(status=sa.String(16), result=sa.JSON),
+        *optional(gap_count=sa.BigInteger, dag_id=NAME, run_id=NAME, task_id=NAME, map_index=sa.Integer),
+        parent="source",
+        indexes=("ran_at", "source_id request_digest", "source_id check_key ran_at", "source_id ran_at"),
+    )
+    extend("alert", *optional(check_key=sa.String(32)))
+
+    db = op.get_bind()
+    delivery, check_run = (
+        sa.Table(f"timeliness_{name}", sa.MetaData(), autoload_with=db, resolve_fks=False)
+        for name in ("delivery", "check_run")
+    )
+    checks = sa.type_coerce(delivery.c.checks, sa.JSON)
+    copied = [delivery.c[name] for name in ("source_id", "request_digest", "dag_id", "run_id", "task_id", "map_index")]
+    page = sa.select(delivery.c.id, checks, delivery.c.recorded_at, *copied).where(delivery.c.checks.is_not(None))
+    # MariaDB reports a JSON column as text.
+    check_run.c.result.type = sa.JSON()
+    last_id = 0
+    while deliveries := db.execute(page.where(delivery.c.id > last_id).order_by(delivery.c.id).limit(200)).all():
+        last_id = deliveries[-1].id
+        if rows := [row for one in deliveries for row in rows_of_results(one, [column.name for column in copied])]:
+            db.execute(check_run.insert(), rows)
+    with altered("delivery") as table:
+        table.drop_column("checks")
+
+
+def rows_of_results(delivery: Any, copied: list[str]) -> list[dict[str, Any]]:
+    def half_key(*identity: object) -> str:
+        return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+
+    namesakes: Counter[str] = Counter()
+    rows = []
+    for result in delivery[1] or []:
+        name, status, count = str(result.get("name", "")), result.get("status"), result.get("count")
+        namesakes[name] += 1
+        key = half_key(delivery.dag_id, delivery.task_id, delivery.map_index) + half_key(name, namesakes[name])
+        rows.append(
+            {column: getattr(delivery, column) for column in copied}
+            | {"check_key": key, "ran_at": delivery.recorded_at, "result": result}
+            | {"status": status if status in ("fail", "pass") else "warn"}
+            | {"gap_count": count if isinstance(count, int) and 0 <= count < 2**63 else None}
+        )
+    return rows

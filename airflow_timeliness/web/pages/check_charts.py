@@ -1,0 +1,96 @@
+"""Lays out a check's two pictures: its gaps on a time axis, and its count from run to run.
+
+Across is in percent and upwards in pixels, as in the source's chart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta, tzinfo
+from math import ceil
+from typing import NamedTuple
+
+from airflow_timeliness.ledger.checks.result import CheckResult
+from airflow_timeliness.ledger.checks.wording import gap_time, shown_in
+from airflow_timeliness.ledger.views.checks import MOST_RUNS, CheckRun
+
+_MOST_TICKS = 6
+_MOST_GAPS = 10
+_NARROWEST_BAR = 0.4
+_TALLEST_BAR, _FLATTEST_BAR = 44, 3
+_STEPS = [
+    *(timedelta(seconds=number) for number in (1, 5, 15)),
+    *(timedelta(minutes=number) for number in (1, 5, 15, 30)),
+    *(timedelta(hours=number) for number in (1, 2, 3, 6, 12)),
+    *(timedelta(days=number) for number in (1, 2, 7)),
+]
+
+
+class GapBar(NamedTuple):
+    left: float
+    width: float
+    title: str
+
+
+class GapAxis:
+    """A lane for each partition that has a gap. The axis spans the check's window, or else its gaps."""
+
+    def __init__(self, result: CheckResult, zone: tzinfo) -> None:
+        self._zone = zone
+        gaps = [(gap, gap.start, gap.end) for gap in result.largest_gaps[:_MOST_GAPS] if gap.start and gap.end]
+        self.lanes: dict[str, list[GapBar]] = {}
+        if not gaps:
+            return
+        window = [result.span.start, result.span.end] if result.span else []
+        moments = [*window, *(moment for _, *ends in gaps for moment in ends)]
+        self._first, self._last = min(moments, key=_seconds), max(moments, key=_seconds)
+        # Without a window, some room shows that there were rows on both sides.
+        room = 0 if window else (_seconds(self._last) - _seconds(self._first)) / 12
+        self._from, self._to = _seconds(self._first) - room, _seconds(self._last) + room
+        for gap, start, end in gaps:
+            left, right = sorted([self._x(start), self._x(end)])
+            title = f"{gap.length} from {gap_time(start, zone)} to {gap_time(end, zone)}"
+            bar = GapBar(left, round(max(right - left, _NARROWEST_BAR), 2), title)
+            self.lanes.setdefault(gap.partition_text, []).append(bar)
+
+    def _x(self, moment: datetime) -> float:
+        return round(100 * (_seconds(moment) - self._from) / ((self._to - self._from) or 1), 2)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Round local times. The first, and each that starts a day, has the date."""
+        first, last = (shown_in(moment, self._zone) for moment in (self._first, self._last))
+        length = timedelta(seconds=_seconds(last) - _seconds(first))
+        fitting = (step for step in _STEPS if step * _MOST_TICKS >= length)
+        step = next(fitting, None) or timedelta(days=ceil(length.days / _MOST_TICKS))
+        midnight = first.replace(hour=0, minute=0, second=0, microsecond=0)
+        offsets = range(ceil((first - midnight) / step), (last.replace(tzinfo=first.tzinfo) - midnight) // step + 1)
+        moments = [midnight + step * offset for offset in offsets]
+        ticks = []
+        for before, moment in zip([None, *moments], moments, strict=False):
+            day = f"{moment.day} {moment:%b}" + (f" {moment.year}" if step.days > 31 else "")
+            clock = "" if step.days else f"{moment:%H:%M:%S}" if step.seconds < 60 else f"{moment:%H:%M}"
+            ticks.append((self._x(moment), clock if before and before.date() == moment.date() else f"{day} {clock}"))
+        return ticks
+
+
+def _seconds(moment: datetime) -> float:
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+class RunBar(NamedTuple):
+    left: float
+    width: float
+    height: float
+    run: CheckRun
+
+
+def run_bars(runs: Sequence[CheckRun]) -> list[RunBar]:
+    """The latest is at the right. A run that could not be counted has the full height."""
+    highest = max([1, *(run.gap_count or 0 for run in runs)])
+    slot = 100 / MOST_RUNS
+    bars = []
+    for place, run in enumerate(runs, MOST_RUNS - len(runs)):
+        share = 1 if run.gap_count is None else run.gap_count / highest
+        height = _FLATTEST_BAR + share * (_TALLEST_BAR - _FLATTEST_BAR)
+        bars.append(RunBar(round((place + 0.2) * slot, 2), round(0.8 * slot, 2), round(height, 1), run))
+    return bars
