@@ -42,14 +42,14 @@ def _is_json(text: str) -> bool:
 def _comments(text: str) -> list[tuple[int, str]]:
     """Each with its line's number. They are all that the scanner leaves out between its tokens."""
     found = []
-    for token, following in pairwise(yaml.scan(text, yaml.SafeLoader)):
+    for token, following in pairwise(yaml.scan(text, yaml.CSafeLoader)):
         between = text[token.end_mark.index : following.start_mark.index].split("\n")
         found += [(token.end_mark.line + offset, line.strip()) for offset, line in enumerate(between) if "#" in line]
     return found
 
 
 def _edited_in_place(text: str, changes: Mapping[str, Any]) -> str | None:
-    mapping = yaml.compose(text, yaml.SafeLoader)
+    mapping = yaml.compose(text, yaml.CSafeLoader)
     if not isinstance(mapping, yaml.MappingNode) or mapping.flow_style:
         return None
     lines, comments = text.splitlines(), dict(_comments(text))

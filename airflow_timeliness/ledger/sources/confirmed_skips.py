@@ -106,7 +106,7 @@ def _checked(source: LockedSource, request: SkipRequest) -> Skip:
     if request.end is None and not request.again and _follows_a_skip(source):
         raise AlreadySkipped("The delivery that was due next is skipped already.")
     if not any(_taken(source, span)):
-        begins = max(span.starts_at, source.now)
+        begins = source.now if span.starts_at < source.now <= span.ends_at else span.starts_at
         if any(skip.starts_at <= begins and span.ends_at <= skip.lasts_until for skip in source.skips):
             raise AlreadySkipped("That span is skipped already.")
         if span.starts_at == span.ends_at:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import datetime
 
 from sqlalchemy import case, func, select
@@ -24,12 +25,14 @@ class IncidentRow(ListedIncident):
     first_deadline: datetime | None
     owners: list[str]
     alert_id: int | None
-    """Of a source that nobody has acknowledged."""
+    """Of a source that nobody has acknowledged, and that the user may change."""
     acknowledged_by: str | None
 
 
 @reads
-def list_incident_rows(tx: Transaction, selection: Selection, *, fewest_sources: int = 2) -> list[IncidentRow]:
+def list_incident_rows(
+    tx: Transaction, selection: Selection, *, fewest_sources: int = 2, may_change: Callable[[str], bool] | None = None
+) -> list[IncidentRow]:
     """The one with the most sources first."""
     now = tx.now()
     ranked, placed = ranked_sources(tx, selection, None, now), in_incidents(now)
@@ -40,20 +43,21 @@ def list_incident_rows(tx: Transaction, selection: Selection, *, fewest_sources:
 
     source, rule, rows = tables.source.c, tables.rule.c, []
     is_overdue = case((has_passed(source.deadline, now), 1), else_=0).label("is_overdue")
-    facts = select(source.id, source.deadline, is_overdue, rule.owner).select_from(chosen)
+    facts = select(source.id, source.name, source.deadline, is_overdue, rule.owner).select_from(chosen)
     facts = facts.join(tables.source, source.id == placed.c.source_id).join(tables.rule, rule.id == source.rule_id)
     for incident_id in tx.db.scalars(largest).all():
         members = tx.db.execute(facts.where(placed.c.incident_id == incident_id)).all()
         overdue = [member.id for member in members if member.is_overdue]
-        alerts = outage_alerts(tx, overdue, None, now).values()
+        alerts = outage_alerts(tx, overdue, None, now)
+        theirs = [alerts[one.id] for one in members if one.id in alerts and (not may_change or may_change(one.name))]
         row = IncidentRow(
             **dict(incident_with_root(tx, incident_id)[0]),
             overdue=len(overdue),
             at_risk=len(members) - len(overdue),
             first_deadline=min((member.deadline for member in members if member.deadline), default=None),
             owners=sorted({member.owner for member in members if member.owner}, key=str.casefold),
-            alert_id=min((alert_id for alert_id, by in alerts if not by), default=None),
-            acknowledged_by=next((by for _, by in alerts if by), None),
+            alert_id=min((alert_id for alert_id, by in theirs if not by), default=None),
+            acknowledged_by=next((by for _, by in alerts.values() if by), None),
         )
         rows.append(row)
     return sorted(rows, key=lambda row: not row.overdue)

@@ -23,7 +23,7 @@ def incident_page(page: ThePage, ledger: TheLedger, id: Id, offset: Offset = 0) 
     incident = get_incident(ledger, id)
     if offset >= len(incident.members):
         return RedirectResponse(page.here(offset=None))
-    rows = list_incident_rows(ledger, Selection(incident=id), fewest_sources=1)
+    rows = list_incident_rows(ledger, Selection(incident=id), fewest_sources=1, may_change=page.may_change)
     return page.render(
         "incident.html",
         incident=incident,

@@ -26,7 +26,7 @@ def overview_page(
 ) -> Response:
     # Whoever searches, or picks a status or an incident, is after single sources.
     folds = not (page.as_of or status or selection.search or selection.incident)
-    incidents = list_incident_rows(ledger, selection) if folds else []
+    incidents = list_incident_rows(ledger, selection, may_change=page.may_change) if folds else []
     folded = [incident.id for incident in incidents]
     found = get_overview(
         ledger, selection, severity=status, as_of=page.as_of, limit=limit, offset=offset, folded=folded
