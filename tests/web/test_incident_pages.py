@@ -1,6 +1,7 @@
 """An incident on the overview, on its own page and on those of its sources."""
 
 import random
+import re
 from itertools import combinations
 
 import pytest
@@ -64,9 +65,7 @@ def test_a_slow_task_shows_the_likely_arrival(op, local_world):
     erp.run("erp_extract", "5 02:00", pull=205, publish=5)
     erp.run("marts", "5 05:30", build="running")
     eta = erp.status("dashboard", "5 05:31").eta
-    assert f"likely Mon 5 Jan 2026, {eta:%H:%M} UTC" in text_of(soup_of(op.get("/?status=at_risk"))).replace(
-        "5 Jan,", "5 Jan 2026,"
-    )
+    assert re.search(rf"likely Mon 5 Jan.*, {eta:%H:%M} UTC", text_of(soup_of(op.get("/?status=at_risk"))))
     assert "It will likely arrive" in text_of(soup_of(op.get("source?name=dashboard")))
 
 
