@@ -167,6 +167,16 @@ def test_a_warning_is_told_once_and_does_not_hide_the_miss(erp, run, inbox, extr
     assert inbox.messages[0].summary.startswith(f"At risk: raw.erp is held up: {FAILURE}")
 
 
+def test_a_channel_that_takes_no_warnings_does_not_hear_them_end(erp, run, inbox):
+    erp.watch("raw.erp", "23:00")
+    erp.watch("dashboard", warn_before="2 hours")
+    channel = Channel(inbox, group=True, kinds=["missed", "resolved"])
+    run("03:00", "04:00", default=channel)
+    erp.run("board", erp.run("marts", erp.run("erp_extract", "5 02:00", pull=125, publish=5), build=30), refresh=10)
+    run("04:51", default=channel)
+    assert (erp.world.kinds(), inbox.messages) == (["at_risk", "resolved"], [])
+
+
 def test_an_incident_of_more_alerts_than_a_lease_holds_is_still_two_messages(erp, run, inbox, monkeypatch):
     monkeypatch.setattr(outbox, "_ROWS", outbox._ROWS.limit(2))
     names = [f"mart_{number}" for number in range(7)]

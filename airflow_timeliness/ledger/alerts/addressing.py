@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, case, select
 
+from airflow_timeliness.ledger.alerts.messages import Omission
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches
 from airflow_timeliness.protocol import CLOSING_KINDS, AlertKind
@@ -16,6 +17,8 @@ _alert, _message = tables.alert.c, tables.message.c
 _CHANNEL = case(
     (_message.sent_at.is_not(None) & _message.sent_through.is_not(None), _message.sent_through), else_=_message.channel
 )
+# A channel that takes `resolved` for the sake of outages has no use for the end of a warning or check that it left out.
+_WAS_WANTED = _message.omitted.is_distinct_from(Omission.UNWANTED.value)
 
 
 class Raised(NamedTuple):
@@ -67,9 +70,9 @@ def _who_heard(tx: Transaction, rows: Sequence[Mapping[str, Any]]) -> dict[tuple
     if outage_ids := ids("outage_id"):
         look_up("outage", _alert.outage_id.in_(outage_ids), _alert.outage_id)
     if alert_ids := ids("closes_id"):
-        look_up("alert", _alert.id.in_(alert_ids), _alert.id)
+        look_up("alert", _alert.id.in_(alert_ids) & _WAS_WANTED, _alert.id)
     if incident_ids := ids("incident_id", "left_incident_id"):
-        warnings = (_alert.kind == AlertKind.AT_RISK.value) & _alert.incident_id.in_(incident_ids)
+        warnings = (_alert.kind == AlertKind.AT_RISK.value) & _alert.incident_id.in_(incident_ids) & _WAS_WANTED
         look_up("warning", warnings & _alert.source_id.in_(ids("source_id")), _alert.source_id, _alert.incident_id)
     return heard
 
