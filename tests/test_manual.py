@@ -86,6 +86,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def test_every_key_of_a_rule_is_in_its_tables():
+    rows = re.findall(r"^\|.*", (ROOT / "docs/rules.md").read_text(), re.MULTILINE)
+    named = set(re.findall(r"`(\w+)`", "".join(rows)))
+    assert {*SCHEMA["properties"], *SCHEMA["$defs"]} - named == {"mode"}
+
+
 def test_the_schema_is_that_of_the_models():
     assert rule_schema() == SCHEMA, "Run `make schema`."
 

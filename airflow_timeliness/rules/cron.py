@@ -45,7 +45,7 @@ def cron_line(value: object) -> str:
         raise ValueError(f"{quoted(value)} leaves a time to chance. Write a number in place of R or H.")
     line = with_whole_ranges(line)
     try:
-        for part in _parts(line):
+        for part in [line] if croniter.is_valid(line) else _parts(line):
             croniter(part, _SOME_DAY).get_next()
     except CroniterBadDateError:
         raise ValueError(f"{quoted(value)} never fires, as there is no such day. {_ADVICE}") from None
@@ -76,20 +76,22 @@ def with_whole_ranges(line: str) -> str:
 
 
 def _parts(line: str) -> list[str]:
-    """The line itself if Airflow takes it. Other crons' ``5L``, ``LW`` and mixed lists become lines that it would."""
-    if croniter.is_valid(line):
+    """The line itself if Airflow would run it. Otherwise lines that it would run, read as other crons read this one.
+
+    They have ``5L``, ``LW`` and mixed lists, and take ``15`` beside ``1#1`` to mean either day.
+    """
+    with suppress(CroniterError):
+        croniter(line, _SOME_DAY).get_next()
         return [line]
     minutes, hours, days, months, weekdays = line.upper().split()
     days, weekdays = days.replace("LW", "31W"), re.sub(r"\b(\d)L\b", r"L\1", weekdays)
-    return [
-        f"{minutes} {hours} {some_days} {months} {some_weekdays}"
-        for some_days in _lists_of_one_kind(days, "W")
-        for some_weekdays in _lists_of_one_kind(weekdays, "[#L]")
-    ]
+    by_day = [f"{some} {months} *" for some in _lists_of_one_kind(days, "W") if days != "*"]
+    by_weekday = [f"* {months} {some}" for some in _lists_of_one_kind(weekdays, "[#L]") if weekdays != "*"]
+    return [f"{minutes} {hours} {day_fields}" for day_fields in by_day + by_weekday] or [line]
 
 
 def _lists_of_one_kind(text: str, mark: str) -> Iterator[str]:
-    terms = text.split(",")
+    terms = list(dict.fromkeys(text.split(",")))
     marked = [term for term in terms if re.search(mark, term)]
     plain = [term for term in terms if term not in marked]
     return (",".join(kind) for kind in (plain, marked) if kind)

@@ -46,6 +46,7 @@ def test_every_mode_and_key_has_a_field():
         {"mode": "monthly", "time": "06:00", "business_days": [3], "notify": ["default", "finance"]},
         {"mode": "cron", "cron": "0 6,18 * * 1-5", "ignore_runs": ["manual", "backfill"], **CALENDAR},
         {"mode": "time_between", "interval": "1 month"},
+        {"mode": "learned", "granularity": "day", "asset": None, "dag": "load", "task": "copy"},
         {"mode": "daily", "time": ["12:00", "17:30"], "grace": "20 minutes", "on_holiday": "drop", **CALENDAR},
         {"mode": "monthly", "time": "06:00", "days": [-2], "months": [1, 4, 7, 10]},
         {"mode": "cron", "cron": ["0 6,18 * * 1-5", "0 9 * * 6,0"]},
