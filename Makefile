@@ -52,6 +52,7 @@ $(TRINO)/opt:
 
 bench: $(DEV)
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.estate
 	$(BIN)/python -m benchmarks.delay_count
 
 faults: $(DEV)

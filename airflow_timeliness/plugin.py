@@ -24,7 +24,15 @@ class TimelinessPlugin(AirflowPlugin):
             "href": f"{_ROOT}/",
             "icon": f"{_ROOT}/static/icon.svg",
             "icon_dark_mode": f"{_ROOT}/static/icon-dark.svg",
-        }
+        },
+        {
+            "name": "Timeliness",
+            "destination": "dag",
+            "url_route": "timeliness-dag",
+            "href": f"{_ROOT}/dag?dag_id={{DAG_ID}}",
+            "icon": f"{_ROOT}/static/icon.svg",
+            "icon_dark_mode": f"{_ROOT}/static/icon-dark.svg",
+        },
     ]
     react_apps = [  # noqa: RUF012
         {

@@ -8,10 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tabulate import tabulate
-
 from benchmarks.scale import busy_source, pages, recordings, start_up, sweeps
 from benchmarks.scale.fleet import loaded_fleets
+from benchmarks.scale.measuring import print_ratios
 from benchmarks.scale.stage import Stage
 
 MEASUREMENTS = {
@@ -50,21 +49,7 @@ def main():
             print(f"Measuring {name} (load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores)", flush=True)
             ratios += MEASUREMENTS[name](stage)
 
-    headers = ["Work", "ms", "Baseline", "ms", "Ratio", "At most", ""]
-    rows = [
-        (
-            r.title,
-            r.seconds * 1000,
-            r.baseline,
-            r.baseline_seconds * 1000,
-            r.value,
-            r.target,
-            "" if r.holds else "MISSED",
-        )
-        for r in ratios
-    ]
-    print(tabulate(rows, headers, tablefmt="github", floatfmt=("", ",.1f", "", ",.1f", ".3f", "g")))
-    return not all(ratio.holds for ratio in ratios)
+    return print_ratios(ratios)
 
 
 if __name__ == "__main__":

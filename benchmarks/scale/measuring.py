@@ -4,6 +4,8 @@ import statistics
 import time
 from dataclasses import dataclass
 
+from tabulate import tabulate
+
 
 @dataclass(frozen=True)
 class Ratio:
@@ -42,3 +44,22 @@ def medians(*samplers, rounds, warm_up=1):
         # Whichever goes second finds the caches warm.
         turns.reverse()
     return [statistics.median(taken[warm_up:]) for taken in samples]
+
+
+def print_ratios(ratios):
+    """Returns whether any has missed its target."""
+    headers = ["Work", "ms", "Baseline", "ms", "Ratio", "At most", ""]
+    rows = [
+        (
+            r.title,
+            r.seconds * 1000,
+            r.baseline,
+            r.baseline_seconds * 1000,
+            r.value,
+            r.target,
+            "" if r.holds else "MISSED",
+        )
+        for r in ratios
+    ]
+    print(tabulate(rows, headers, tablefmt="github", floatfmt=("", ",.1f", "", ",.1f", ".3f", "g")))
+    return not all(ratio.holds for ratio in ratios)

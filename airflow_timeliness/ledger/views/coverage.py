@@ -11,7 +11,6 @@ from pydantic import BaseModel, Field
 from sqlalchemy import case, func, select
 
 from airflow_timeliness.common.text import quoted
-from airflow_timeliness.ledger.airflow import inventory
 from airflow_timeliness.ledger.airflow.targets import EVER, Records
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
@@ -20,7 +19,6 @@ from airflow_timeliness.ledger.discovery.readiness import readiness
 from airflow_timeliness.ledger.errors import NotFound
 from airflow_timeliness.ledger.sources.lending import Stage, policies_in_force
 from airflow_timeliness.ledger.sources.visibility import readable_dags, shown
-from airflow_timeliness.ledger.views.status import SourceStatus, standing_rows, with_outlooks, with_rule
 from airflow_timeliness.rules.models import Learned
 from airflow_timeliness.rules.targets import DagTarget
 from airflow_timeliness.schedule.state import SourceState
@@ -68,13 +66,15 @@ class Coverage(BaseModel):
 
 def visible_unwatched(tx: Transaction, *, search: str | None = None, dag_id: str | None = None) -> list[Candidate]:
     """Those that a pattern would take come first."""
+    if dag_id and not readable_dags(tx, [dag_id]):
+        raise NotFound(f"There is no DAG {quoted(dag_id)} that you may read.")
     found = Estate(tx).unwatched()
     readable = readable_dags(tx, [one.target.dag_id for one in found if isinstance(one.target, DagTarget)])
     found = [one for one in found if not isinstance(one.target, DagTarget) or one.target.dag_id in readable]
     if search:
         found = [one for one in found if search.casefold() in f"{one.name}\n{one.owner or ''}".casefold()]
     if dag_id:
-        found = [one for one in found if dag_id in one.dag_ids and readable_dags(tx, [dag_id])]
+        found = [one for one in found if dag_id in one.dag_ids]
     return sorted(found, key=lambda one: (one.hindrance is not None, not isinstance(one.target, DagTarget), one.name))
 
 
@@ -92,19 +92,6 @@ def get_coverage(
         has_policies=bool(policies.entries),
         policies_error=tx.db.scalar(select(tables.policies.c.error)),
     )
-
-
-@reads
-def sources_of_dag(tx: Transaction, dag_id: str) -> list[SourceStatus]:
-    """Those that follow the DAG, a task or an outlet of it, or that it last delivered. The overdue ones come first."""
-    if not readable_dags(tx, [dag_id]):
-        raise NotFound(f"There is no DAG {quoted(dag_id)} that you may read.")
-    source, now = tables.source.c, tx.now()
-    outlets = tx.db.scalars(inventory.outlets_of(dag_id)).all()
-    is_its = (source.followed_dag == dag_id) | (source.last_dag_id == dag_id) | source.asset.in_(outlets)
-    rows = tx.db.execute(with_rule(standing_rows(None)).where(is_its, shown(tx, source.name)))
-    statuses = with_outlooks(tx, [SourceStatus.of(row, now, is_past=False) for row in rows], now)
-    return sorted(statuses, key=lambda one: (not one.overdue, one.source))
 
 
 def _described(tx: Transaction, candidate: Candidate, *, is_picked: bool) -> Unwatched:

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, Select, Subquery, case, false, func, or_, select, true, union_all
 
 from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow.inventory import outlets_of
 from airflow_timeliness.ledger.alerts.listing import still_open
 from airflow_timeliness.ledger.alerts.of_events import OUTAGE_KINDS
 from airflow_timeliness.ledger.db import letter_case, tables
@@ -32,6 +33,7 @@ from airflow_timeliness.ledger.views.status import (
     with_outlooks,
     with_rule,
 )
+from airflow_timeliness.rules.targets import target_of
 from airflow_timeliness.schedule.terms import Status, has_passed
 
 MOST_LABELS = 1000
@@ -66,6 +68,8 @@ class Selection:
     owner: str | None = None
     incident: int | None = None
     """The id of an open one, for the sources that it has made overdue or put at risk."""
+    dag_id: str | None = None
+    """For the sources that follow the DAG, a task or an outlet of it, or that it last delivered."""
 
     def conditions(self, name: ColumnElement[str], now: datetime) -> list[ColumnElement[bool]]:
         """For a query that has the rule table."""
@@ -80,6 +84,14 @@ class Selection:
         if self.incident:
             placed = in_incidents(now).c
             wanted.append(_rule.source_id.in_(select(placed.source_id).where(placed.incident_id == self.incident)))
+        if self.dag_id:
+            its = tables.source.alias("its").c
+            ties = (
+                its.followed_dag == self.dag_id,
+                its.last_dag_id == self.dag_id,
+                its.asset.in_(outlets_of(self.dag_id)),
+            )
+            wanted.append(_rule.source_id.in_(select(its.id).where(or_(*ties))))
         return wanted
 
 
@@ -136,6 +148,7 @@ class Overview(BaseModel):
 
 class SourceDetail(OverviewRow):
     definition: dict[str, Any] = Field(description="The keys of the rule in force.")
+    follows: str | None = Field(description="The asset, DAG or task that its rule names, in words.")
     origin: str | None = Field(description="Where its Variable is: `database`, `environment` or `secrets backend`.")
     moment: datetime
 
@@ -309,7 +322,10 @@ def get_detail(tx: Transaction, name: str, *, as_of: datetime | None = None) -> 
     # A damaged rule must not take down the page from which it is mended.
     with suppress(ValueError):
         definition = json.loads(body)
-    return SourceDetail(**dict(listed), definition=definition, origin=origin, moment=moment)
+    target = target_of(*map(definition.get, ("asset", "dag", "task")))
+    return SourceDetail(
+        **dict(listed), definition=definition, follows=target and target.in_words(), origin=origin, moment=moment
+    )
 
 
 @reads

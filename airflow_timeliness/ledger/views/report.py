@@ -11,6 +11,7 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.lock import source_id
+from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.history import known_at
 from airflow_timeliness.ledger.views.outages import outages_between
 from airflow_timeliness.ledger.views.overview import EVERY_SOURCE, Selection
@@ -78,7 +79,9 @@ def get_report(
     of_source = None if name is None else source_id(tx, name)
     source, rule, delivery = tables.source.c, tables.rule.c, tables.delivery.c
     chosen = (
-        select(source.id).join(tables.rule, rule.id == source.rule_id).where(*selection.conditions(source.name, end))
+        select(source.id)
+        .join(tables.rule, rule.id == source.rule_id)
+        .where(*selection.conditions(source.name, end), shown(tx, source.name))
     )
     counts = select(delivery.source_id, delivery.status, func.count(), func.sum(_DEADLINES_MET)).where(
         delivery.delivered_at.between(start, end), *known_at(as_of)

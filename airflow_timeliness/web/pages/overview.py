@@ -5,6 +5,7 @@ from __future__ import annotations
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
+from airflow_timeliness.ledger.views.coverage import get_coverage
 from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.ledger.views.incident_rows import list_incident_rows
 from airflow_timeliness.ledger.views.overview import get_overview
@@ -33,6 +34,9 @@ def overview_page(
     )
     if offset and not found.sources:
         return RedirectResponse(page.here(offset=None))
+    is_empty_install = not (page.request.query_params or any(found.counts.values()))
+    if is_empty_install and get_coverage(ledger, limit=0).total_entries:
+        return RedirectResponse(page.url("coverage"))
     return page.render(
         "overview.html",
         overview=found,
