@@ -71,3 +71,22 @@ def test_what_the_service_refuses_is_not_taken_for_sent(local_world, monitor, pa
     local_world.watch(DAILY)
     monitor("5 06:01", default=pager.notifier(key="k" * 600))
     assert local_world.alerts()[0].messages[0].in_words().startswith("failing")
+
+
+def test_a_failed_check_has_an_event_of_its_own_beside_the_sources_outage(local_world, monitor, pager):
+    def check(when, status):
+        result = {"name": "gaps", "status": status, "table": "events", "max_interval": "1 hour", "count": 1, "rows": 9}
+        local_world.deliver(when, rows=9, task=local_world.run(when), checks=[result | {"largest_gaps": []}])
+
+    local_world.watch(DAILY)
+    check("5 05:00", "fail")
+    monitor("6 06:01", default=pager.notifier())
+    local_world.deliver()
+    monitor("6 06:02", default=pager.notifier())
+    assert (pager.log, ["gaps" in event["title"] for event in pager.open.values()]) == (
+        ["opened", "opened", "closed"],
+        [True],
+    )
+    check("6 07:00", "pass")
+    monitor("6 07:01", default=pager.notifier())
+    assert pager.open == {}
