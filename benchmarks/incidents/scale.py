@@ -1,7 +1,9 @@
 """What causes cost at 10,000 sources and 2,000 DAGs, on PostgreSQL: ``python -m benchmarks.incidents.scale``."""
 
 import json
+import logging
 import os
+import signal
 import sys
 import tempfile
 from datetime import UTC, datetime, timedelta
@@ -24,10 +26,13 @@ from airflow.serialization.serialized_objects import DagSerialization
 from sqlalchemy import create_engine, distinct, func, select
 
 from airflow_timeliness import monitor_dag, protocol
+from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.ledger import sweep as sweeping
+from airflow_timeliness.ledger.airflow.variables import digest
 from airflow_timeliness.ledger.causes.examine import Examiner
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import Ledger
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction
+from airflow_timeliness.ledger.sources.rulebook import refresh_rule
 from benchmarks.scale.measuring import Ratio, medians, timed
 from tests.support.channels import MailServer
 from tests.support.deployment import Deployment
@@ -38,7 +43,7 @@ DAGS, MARTS, PAST_RUNS = 2000, 5, 5
 HELD_UP = DAGS // 2 * MARTS
 NOW = datetime.now(UTC).replace(second=0, microsecond=0)
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
-FIRST_RUN_DUE = NOW - 3 * HOUR
+IDLE_AT, FIRST_RUN_DUE = NOW - 4 * HOUR, NOW - 3 * HOUR
 _SWEEP = protocol.Sweep(monitor="timeliness_monitor", channels=["default"])
 
 
@@ -52,9 +57,7 @@ def _stored_dag():
 def load(engine):
     """Two trees of 1,000 DAGs, each feeding four. The first tree's sources were due an hour ago."""
     text, task_ids = _stored_dag()
-    rows = {
-        model: [] for model in (DagModel, DagVersion, SerializedDagModel, AssetModel, DagRun, TaskInstance, Variable)
-    }
+    rows = {model: [] for model in (DagModel, DagVersion, SerializedDagModel, AssetModel, DagRun, TaskInstance)}
     for number in range(DAGS):
         tree, place = divmod(number, DAGS // 2)
         dag_id, version = f"tree{tree}_{place}", uuid4()
@@ -71,14 +74,50 @@ def load(engine):
             run, tasks = _run(dag_id, FIRST_RUN_DUE - ago * DAY, dict.fromkeys(task_ids, "success"))
             rows[DagRun].append(run | {"state": "success"})
             rows[TaskInstance] += tasks
-        for name in (f"{dag_id}.mart_{n}" for n in range(MARTS)):
-            rule = {"mode": "daily", "time": f"{NOW + (10 if tree else -1) * HOUR:%H:%M}", "asset": name}
-            rows[AssetModel].append({"name": name, "uri": name})
-            rows[Variable].append({"key": f"timeliness__{name}", "val": json.dumps(rule), "is_encrypted": False})
+        rows[AssetModel] += [{"name": f"{dag_id}.mart_{n}", "uri": f"{dag_id}.mart_{n}"} for n in range(MARTS)]
     with engine.begin() as db:
         db.execute(DagBundleModel.__table__.insert().values(name="b"))
         for model, of_model in rows.items():
             db.execute(model.__table__.insert(), of_model)
+    names = [asset["name"] for asset in rows[AssetModel]]
+    _watch(engine, names[:HELD_UP], NOW - HOUR)
+    _watch(engine, names[HELD_UP:], NOW + 10 * HOUR)
+
+
+def _watch(engine, names, deadline):
+    """The ledger makes the first source. The others are copies of its rows, which is a hundred times as quick."""
+    first, *others = names
+    rule_text = json.dumps({"mode": "daily", "time": f"{deadline:%H:%M}", "asset": first})
+
+    def variable(name):
+        return {"key": variable_key(name), "val": rule_text.replace(first, name), "is_encrypted": False}
+
+    with engine.begin() as db:
+        db.execute(Variable.__table__.insert(), variable(first))
+    refresh_rule(ledger := Ledger(engine, clock=lambda: IDLE_AT), first)
+    with engine.begin() as db:
+        tx = Transaction(ledger, db)
+        source = dict(db.execute(select(tables.source).where(tables.source.c.name == first)).mappings().one())
+        rule = dict(db.execute(select(tables.rule).where(tables.rule.c.id == source["rule_id"])).mappings().one())
+        del source["id"], rule["id"]
+        copies = [
+            source
+            | {
+                "name": name,
+                "asset": name,
+                "name_digest": digest(name),
+                "variable_fingerprint": digest(variable(name)["val"]),
+            }
+            for name in others
+        ]
+        ids = tx.insert_all(tables.source, copies)
+        rules = [
+            rule | {"source_id": id_, "body": rule["body"].replace(first, name)}
+            for id_, name in zip(ids, others, strict=True)
+        ]
+        rule_ids = tx.insert_all(tables.rule, rules)
+        tx.update_all(tables.source, {id_: {"rule_id": rule_id} for id_, rule_id in zip(ids, rule_ids, strict=True)})
+        db.execute(Variable.__table__.insert(), [variable(name) for name in others])
     _analyze(engine)
 
 
@@ -94,7 +133,7 @@ def _run(dag_id, began, states):
 
 
 def idle(engine):
-    ledger = Ledger(engine, clock=lambda: NOW - 4 * HOUR)
+    ledger = Ledger(engine, clock=lambda: IDLE_AT)
     ledger.kept(Examiner).seconds = 600
 
     def sweep():
@@ -140,6 +179,8 @@ def one_root(engine, deployment):
 
 
 def main():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory(prefix="timeliness-bench-") as home, Postgres() as server:
         url = server.url(server.create_database())
         with Deployment(Path(home), database_url=url).migrate() as deployment:
