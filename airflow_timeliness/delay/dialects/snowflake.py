@@ -10,7 +10,6 @@ from airflow_timeliness.delay.dialects.base import Kind, TextDialect
 
 class Snowflake(TextDialect):
     name = "Snowflake"
-    ignores_letter_case = False
     # The connector's codes: FIXED, REAL, DATE, and then TIMESTAMP_LTZ, _TZ and _NTZ.
     kinds: ClassVar[Mapping[Any, Kind]] = {
         0: Kind.DECIMAL,
@@ -34,7 +33,7 @@ class Snowflake(TextDialect):
         return f"REGEXP_LIKE({text}, '{regex}')"
 
     def parsed(self, text: str) -> str:
-        return f"TRY_CAST({text} AS TIMESTAMP_NTZ)"
+        return f"TRY_TO_TIMESTAMP_NTZ({text}, 'YYYY-MM-DD HH24:MI:SS')"
 
     def written(self, time: str) -> str:
         return f"TO_CHAR({time}, 'YYYY-MM-DD HH24:MI:SS')"
