@@ -53,6 +53,8 @@ $(TRINO)/opt:
 bench: $(DEV)
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.estate
+	$(BIN)/python -m benchmarks.incidents
+	$(BIN)/python -m benchmarks.incidents.scale
 	$(BIN)/python -m benchmarks.delay_count
 
 faults: $(DEV)

@@ -21,9 +21,10 @@ def status(args: Namespace) -> None:
     else:
         standings = list_statuses(ledger, as_of=as_of, tag=args.tag)
     standings.sort(key=lambda standing: (not standing.overdue, not standing.at_risk))
+    rows: list[dict[str, object]]
     rows = [standing.model_dump() | {"rule": _rule_in_words(standing)} for standing in standings]
     if args.output in ("table", "plain"):
-        rows = [row | {"cause": row["cause"] and row["cause"]["text"]} for row in rows]
+        rows = [row | {"cause": one.cause and one.cause.text} for row, one in zip(rows, standings, strict=True)]
     columns = ["source", "status", "overdue", "last_delivered_at", "deadline", "rule", "at_risk", "eta", "cause"]
     show(rows, args, columns=columns)
 
