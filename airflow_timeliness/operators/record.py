@@ -113,11 +113,11 @@ def upstream_states(task: BaseOperator, context: Context) -> dict[str, set[str]]
 
 
 @contextmanager
-def failing_for_good(*faults: type[Exception]) -> Iterator[None]:
+def failing_for_good(fault: type[Exception] = ValueError) -> Iterator[None]:
     """No retry mends a bad argument."""
     try:
         yield
-    except (ValueError, *faults) as error:
+    except (ValueError, fault) as error:
         raise AirflowFailException(str(error)) from None
 
 

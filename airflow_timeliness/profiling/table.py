@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 
-from airflow_timeliness.delay.formats.readers import ISO, Epoch, TimeFormat
+from airflow_timeliness.delay.dialects import engine_for
+from airflow_timeliness.delay.dialects.base import Dialect, Kind
+from airflow_timeliness.delay.formats.readers import ISO, Epoch, TimeFormat, parse_format
 from airflow_timeliness.delay.micros import EPOCH
 from airflow_timeliness.sql.errors import CheckError
 from airflow_timeliness.sql.session import Session
@@ -19,6 +21,7 @@ from airflow_timeliness.sql.table import Table
 _OFFSET_SPREAD = timedelta(days=2)
 # Placeholders such as 9999-12-31 are brought within these, so that they fit a datetime in every zone.
 _EARLIEST, _LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
+_MICROS = parse_format("epoch_micros")
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,12 @@ class TableProfile:
 def profile_table(session: Session, table: Table, times: TimeColumn | None) -> TableProfile:
     if times is None:
         return TableProfile(int(session.rows(f"SELECT COUNT(*) AS row_count {table.rows()}")[0][0]))
-    found = table.column(times.name)
-    column = found.sql
-    if session.conn_type == "oracle" and table.type_code(found).name.endswith("TZ"):
-        # Its driver would drop the zone.
-        column, times = f"SYS_EXTRACT_UTC({column})", replace(times, zone=UTC)
-    [[rows, greatest]] = session.rows(f"SELECT COUNT(*) AS row_count, MAX({column}) AS newest {table.rows()}")
+    found, engine = table.column(times.name), engine_for(session)
+    column, selected = found.sql, f"MAX({found.sql})"
+    # Several drivers give an instant in the session's zone, and do not say which that is.
+    if isinstance(engine, Dialect) and engine.kind_of(table, found) is Kind.INSTANT:
+        selected, times = engine.micros(selected, Kind.INSTANT), replace(times, time_format=_MICROS)
+    [[rows, greatest]] = session.rows(f"SELECT COUNT(*) AS row_count, {selected} AS newest {table.rows()}")
     if not int(rows):
         return TableProfile(0)
     if _is_blank(greatest):

@@ -24,12 +24,19 @@ from datetime import UTC, datetime, timedelta
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 from airflow.sdk import DAG
 
-from airflow_timeliness import DelayCountOperator, DeliverySensor, monitor_dag
+from airflow_timeliness import DelayCountOperator, DeliverySensor, ProfileFilesOperator, RecordDeliveryOperator
+from airflow_timeliness import monitor_dag
 
 monitor = monitor_dag(channels={"default": SmtpNotifier(to="team@example.com")}, schedule=timedelta(seconds=10))
 
 with DAG("report") as report:
     DeliverySensor(task_id="wait", sources="by_request", deferrable=True, poke_interval=1)
+
+with DAG("files") as files:
+    ProfileFilesOperator(task_id="look", source="dag_files", path="oth*.py")
+
+with DAG("ahead") as ahead:
+    RecordDeliveryOperator(task_id="delivered", source="dag_files", delivered_at="2199-01-01", retries=1)
 
 with DAG("gaps") as gaps:
     DelayCountOperator(
@@ -129,6 +136,15 @@ def test_a_delay_count_is_a_delivery(airflow, api):
     state = trigger(api, "gaps")
     wait_for(lambda: state() in ("success", "failed"), "the check", pause=1)
     assert [check["status"] for row in airflow.timeliness("history", "checked") for check in row["checks"]] == ["pass"]
+
+
+def test_a_file_is_recorded_at_its_own_time_and_a_future_time_is_not_retried(airflow, api):
+    states = [trigger(api, dag_id) for dag_id in ("files", "ahead")]
+    wait_for(lambda: all(state() in ("success", "failed", "up_for_retry") for state in states), "both", pause=1)
+    assert [state() for state in states] == ["success", "failed"]
+    [delivery] = airflow.timeliness("history", "dag_files")
+    written_at = datetime.fromtimestamp((airflow.dags / "others.py").stat().st_mtime, UTC)
+    assert datetime.fromisoformat(delivery["delivered_at"]) == written_at
 
 
 def test_a_deferred_sensor_waits_for_a_delivery_by_rest(api):

@@ -17,6 +17,7 @@ from airflow_timeliness.ledger.alerts import outbox
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db_manager import TimelinessDBManager
 from airflow_timeliness.ledger.transfer.importing import import_file
+from airflow_timeliness.ledger.views.checks import list_checks
 from airflow_timeliness.ledger.views.report import get_report
 from airflow_timeliness.ledger.views.status import list_statuses
 from tests.support.world import World, at
@@ -139,6 +140,25 @@ def test_a_database_gives_the_same_answers_and_goes_on(migrated):
     assert [alert.closed_at for name in ("broken", "no such asset") for alert in migrated.alerts(name)] == [
         migrated.now
     ] * 2
+
+
+def test_the_results_of_checks_still_show_and_their_series_goes_on(engine, request, monkeypatch):
+    gap = {"previous_time": "2026-01-04 10:00:00", "time": "2026-01-04 12:00:00", "length": "2 hours"}
+    results = [{"name": "gaps", "status": "fail", "count": 1, "rows": 2, "largest_gaps": [gap]}, {"name": "other"}]
+    [late] = [row["id"] for row in OLD["rows"]["timeliness_source"] if row["name"] == "late"]
+    task = {"dag_id": "load", "task_id": "delivered", "map_index": -1}
+    rows = OLD["rows"]["timeliness_delivery"]
+    rows = [row | task | {"checks": results} if row["source_id"] == late else row for row in rows]
+    monkeypatch.setitem(OLD["rows"], "timeliness_delivery", rows)
+    world = request.getfixturevalue("migrated")
+
+    history = world.history("late")
+    assert [row.checks for row in history] == [results] * len(history)
+    assert list_checks(world.ledger, "late").worst[0].result.largest_gaps[0].start.hour == 10
+    world.deliver(source="late", task=world.run("20 12:00"), checks=results[:1])
+    runs = list_checks(world.ledger, "late").worst[0].runs
+    assert [run.ran_at for run in runs] == [*(row.delivered_at for row in history), world.now]
+    assert world.kinds("late").count("check_failed") == 1
 
 
 def test_an_export_goes_on_in_another_airflow(imported):

@@ -76,7 +76,7 @@ def test_a_sources_page_explains_its_deliveries_and_says_what_to_do(op, local_wo
     assert page.select_one("#deliveries [data-airflow]")["href"] == "/dags/load/runs/run_1/tasks/delivered"
     worst, unknown, _ = map(text_of, page.select(".check"))
     assert "1 gap over 1 hour in 1,200 rows of t" in worst
-    assert "2 hours01:0003:00 region = eu" in worst
+    assert "2 hours 01:00 03:00 region = eu" in worst
     assert "unknown format" in unknown
 
     expected = float(page.select_one(".plot .expected")["y1"])

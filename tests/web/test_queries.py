@@ -52,6 +52,7 @@ def test_the_overview_is_worst_first_with_counts_and_pages(morning):
     assert found.counts == {
         "overdue": 2,
         "invalid_rule": 1,
+        "check_failed": 0,
         "at_risk": 0,
         "delayed": 1,
         "awaited": 0,

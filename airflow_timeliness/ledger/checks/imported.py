@@ -5,6 +5,7 @@ from __future__ import annotations
 from sqlalchemy import select
 
 from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import AnyRow
 from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.protocol import AlertKind
 
@@ -15,7 +16,7 @@ def link_imported_failures(source: LockedSource) -> None:
     """Whatever is told of a check next closes its failure, so that each has at most one open."""
     columns = (_alert.id, _alert.check_key, _alert.kind, _alert.raised_at, _alert.closed_at, _alert.closes_id)
     query = select(*columns).where(_alert.source_id == source.id, _alert.check_key.is_not(None))
-    failures = {}
+    failures: dict[str, AnyRow] = {}
     changes: dict[int, dict[str, object]] = {}
     for alert in source.tx.db.execute(query.order_by(_alert.raised_at, _alert.id)).all():
         failure = failures.pop(alert.check_key, None)

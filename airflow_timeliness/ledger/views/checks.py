@@ -12,7 +12,7 @@ from airflow_timeliness.ledger.alerts.listing import still_open
 from airflow_timeliness.ledger.checks.result import WORST_FIRST, CheckResult
 from airflow_timeliness.ledger.checks.runs import TASK_COLUMNS
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads
+from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, batches, reads
 from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.sources.visibility import readable_dags
 from airflow_timeliness.protocol import AlertKind
@@ -70,7 +70,7 @@ def list_checks(tx: Transaction, name: str, *, as_of: datetime | None = None) ->
     gone_before = max(last_ran_at.values()) - _GONE_AFTER
     current = {key: at for key, at in last_ran_at.items() if at >= gone_before or key in failing}
 
-    last_runs = {}
+    last_runs: dict[str, AnyRow] = {}
     for times in batches(list(set(current.values()))):
         query = select(_run.id, _run.check_key, _run.ran_at, _run.status).where(*known, _run.ran_at.in_(times))
         found = tx.db.execute(query.order_by(_run.id))
