@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -114,7 +114,7 @@ def _moment(text: str, zone: tzinfo | None, order: str) -> datetime:
             raise ValueError("was rounded by a spreadsheet. Format the column as a whole number and save it again.")
         raise ValueError(f"is not a date with a time of day. {_LIKE_THIS}")
     day = _date(f"{parts['date']} {parts['year'] or ''}".strip(), order)
-    wall = _parsed(f"{day} {parts['clock'].replace(',', '.')}")
+    wall = datetime.combine(day, _clock(parts["clock"]))
     return _with_zone(wall, parts["zone"], zone) if parts["zone"] else wall
 
 
@@ -123,6 +123,11 @@ def _parsed(text: str) -> datetime:
         return pd.Timestamp(text).to_pydatetime(warn=False)
     except (ValueError, OverflowError):
         raise ValueError(f"has a date that does not exist, or an impossible time of day. {_LIKE_THIS}") from None
+
+
+@lru_cache(maxsize=86_400)
+def _clock(text: str) -> time:
+    return _parsed(f"2000-01-01 {text.replace(',', '.')}").time()
 
 
 def _from_number(whole: str, fraction: str) -> datetime:
