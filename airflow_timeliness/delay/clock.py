@@ -24,7 +24,7 @@ from airflow_timeliness.rules.active_time import ActiveTime, Hours
 from airflow_timeliness.rules.days_off import DaysOff
 from airflow_timeliness.sql.errors import CheckError
 
-_KNOWN_YEARS = range(micros_of(pendulum.datetime(1900, 1, 1)), micros_of(pendulum.datetime(2300, 1, 1)))
+_KNOWN_YEARS = range(micros_of(pendulum.datetime(1800, 1, 1)), micros_of(pendulum.datetime(2300, 1, 1)))
 # The least and the most by which daylight saving moves any zone's clocks.
 _SMALLEST_CHANGE, _LARGEST_CHANGE = MICROS_PER_HOUR // 2, 2 * MICROS_PER_HOUR
 
@@ -136,7 +136,7 @@ class Clock:
 def _known(micros: int) -> datetime:
     if micros not in _KNOWN_YEARS:
         raise CheckError(
-            f"a time lies {'after 2299' if micros > 0 else 'before 1900'}, where zones and hours do not apply; "
+            f"a time lies {'after 2299' if micros > 0 else 'before 1800'}, where zones and hours do not apply; "
             "leave such rows out with a window or a filter"
         )
     return datetime_of(micros)
