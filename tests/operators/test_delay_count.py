@@ -140,6 +140,23 @@ def test_a_check_that_saw_no_rows_passes_and_is_no_delivery(run, local_world):
     assert (tasks["gaps"].state, tasks["gaps"].result["rows"], len(local_world.history())) == ("success", 0, 1)
 
 
+def test_a_stream_that_died_alerts_once_without_rows_until_the_window_is_filled(run, warehouse, local_world):
+    local_world.deliver()
+    task = """
+        DelayCountOperator(
+            task_id="gaps", **SAMPLE, **TEN_MINUTES, window=("2026-01-01 12:00", "2026-01-01 12:15"), source="orders"
+        )
+    """
+    assert [run(task)["gaps"].state for _ in range(2)] == ["failed"] * 2
+    [alert] = local_world.alerts("orders")
+    assert (alert.kind, alert.closed_at, len(local_world.history())) == ("check_failed", None, 1)
+    assert "15 minutes" in alert.detail
+
+    warehouse("demo_warehouse", [(1, "2026-01-01 12:07:00")])
+    assert run(task)["gaps"].state == "success"
+    assert local_world.alerts("orders")[0].closed_at is not None
+
+
 def test_only_a_databases_error_is_retried(run):
     tasks = run("""
         DelayCountOperator(task_id="no_table", conn_id="demo_warehouse", table="absent", **TEN_MINUTES)

@@ -48,7 +48,7 @@ class GoogleSql:
             table = catalog.table.add(name=name)
             for column in self.tables[name].prepared.columns:
                 table.column.add(name=column.name).type.CopyFrom(column.type)
-            request.table_content[key].CopyFrom(self.tables[name].content)
+            request.table_content[key].table_data.CopyFrom(self.tables[name].content.table_data)
         call = self.client.call_grpc_func
         return call("ZetaSqlLocalService_EvaluateQuery", request, messages.EvaluateQueryResponse)
 
