@@ -33,16 +33,24 @@ def call(site):
     """Gives a function that makes a valid request to any route, in a story told afresh."""
 
     def prepare():
-        world = tell_story(site)
+        world = tell_story(site, channels=["default"])
+        with site.engine.begin() as db:
+            db.execute(tables.message.update().values(error="Refused"))
         ids = {
             "name": "page.js",
             "alert_id": world.alerts()[-1].id,
+            "incident_id": world.alerts()[-1].incident_id,
             "delivery_id": world.history()[0].id,
             "skip_id": skip_source(world.ledger, "rates", by="test").id,
         }
         version = get_rule(world.ledger, "orders").version
         requests = {
             ("GET", "/delivery"): {"params": {"name": "orders", "id": ids["delivery_id"]}},
+            ("GET", "/incident"): {"params": {"id": ids["incident_id"]}},
+            ("GET", "/dag"): {"params": {"dag_id": "load"}},
+            ("POST", "/watch"): {"params": {"name": "dag:load"}},
+            ("POST", "/messages"): {"params": {"id": ids["alert_id"]}, "data": {"action": "retry"}},
+            ("POST", "/api/v1/alerts/messages"): {"json": {"alert_id": ids["alert_id"], "action": "discard"}},
             ("POST", "/api/v1/deliveries"): {"json": {"source": "orders"}},
             ("PUT", "/api/v1/rule"): {"json": {"rule": {}, "version": version}},
             ("POST", "/api/v1/rule/preview"): {"json": {"rule": {}}},

@@ -45,7 +45,7 @@ def add_fab_users(site):
             admin.post("/auth/fab/v1/users", json=user).raise_for_status()
 
 
-def tell_story(site):
+def tell_story(site, channels=()):
     """`orders` was late three days ago, and has been overdue for two hours. `rates` is fine."""
     from tests.support.world import World
 
@@ -57,7 +57,7 @@ def tell_story(site):
     for days, minutes in [(5, -20), (4, -30), (3, 90), (2, -25), (1, -15)]:
         moment = due + timedelta(days=-days, minutes=minutes)
         world.deliver(moment, task=world.run(moment - timedelta(minutes=1)), rows=100)
-    world.sweep(now, channels=())
+    world.sweep(now, channels=channels)
     world.due = due
     return world
 
