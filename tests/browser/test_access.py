@@ -7,7 +7,7 @@ import jwt
 import pytest
 from airflow.models.connection import Connection
 from airflow.models.variable import Variable
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from airflow_timeliness.ledger.db import tables
@@ -36,10 +36,14 @@ def call(site):
         world = tell_story(site, channels=["default"])
         with site.engine.begin() as db:
             db.execute(tables.message.update().values(error="Refused"))
+        alert = world.alerts()[-1]
+        world.deliver(source="rates", checks=[{"name": "gaps", "status": "fail", "count": 1}])
+        with site.engine.connect() as db:
+            check_key = db.scalar(select(func.max(tables.alert.c.check_key)))
         ids = {
             "name": "page.js",
-            "alert_id": world.alerts()[-1].id,
-            "incident_id": world.alerts()[-1].incident_id,
+            "alert_id": alert.id,
+            "incident_id": alert.incident_id,
             "delivery_id": world.history()[0].id,
             "skip_id": skip_source(world.ledger, "rates", by="test").id,
         }
@@ -48,6 +52,7 @@ def call(site):
             ("GET", "/delivery"): {"params": {"name": "orders", "id": ids["delivery_id"]}},
             ("GET", "/incident"): {"params": {"id": ids["incident_id"]}},
             ("GET", "/dag"): {"params": {"dag_id": "load"}},
+            ("POST", "/dismiss-check"): {"params": {"name": "rates", "key": check_key}},
             ("POST", "/watch"): {"params": {"name": "dag:load"}},
             ("POST", "/messages"): {"params": {"id": ids["alert_id"]}, "data": {"action": "retry"}},
             ("POST", "/api/v1/alerts/messages"): {"json": {"alert_id": ids["alert_id"], "action": "discard"}},

@@ -134,12 +134,16 @@ def _place(layer: list[Group], left: float) -> float:
 
 
 def _lower_towards_what_follows(layer: list[Group], bottom: float) -> None:
-    for group in sorted(layer, key=lambda group: -group.y):
-        if group.after:
-            ports = [one.port for one in group.after]
-            # What leads to a long column stays near its top, where the reader starts.
-            wanted = min(fmean(ports), min(ports) + _FIRST_SCREEN / 3)
-            group.y = max(group.y, round(min(group.y + wanted - group.port, bottom - group.height)))
+    """The groups keep their order, and stay above the bottom."""
+    in_order, top = sorted(layer, key=lambda group: group.y), 0.0
+    for group in in_order:
+        ports = [one.port for one in group.after] or [group.port]
+        # What leads to a long column stays near its top, where the reader starts.
+        wanted = min(fmean(ports), min(ports) + _FIRST_SCREEN / 3)
+        group.y = max(group.y, top, round(group.y + wanted - group.port))
+        top = group.y + group.height + _BETWEEN_GROUPS
+    for group in reversed(in_order):
+        group.y = min(group.y, bottom - group.height)
         bottom = group.y - _BETWEEN_GROUPS
 
 
