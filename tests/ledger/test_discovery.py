@@ -1,9 +1,13 @@
 """Policies, as stories over days."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from airflow.models.dag import DagModel
 
 from airflow_timeliness.ledger.db.transactions import reads, writes
+from airflow_timeliness.ledger.deliveries import past
+from airflow_timeliness.ledger.deliveries.past import take_past
 from airflow_timeliness.ledger.discovery import newcomers
 from airflow_timeliness.ledger.discovery.watch import watch_all, watch_one
 from airflow_timeliness.ledger.errors import Conflict
@@ -12,10 +16,11 @@ from airflow_timeliness.ledger.sources.enable import set_enabled
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.policies import policies_text
 from airflow_timeliness.ledger.sources.rulebook import retire, set_rule
+from airflow_timeliness.ledger.sweep import sweep
 from airflow_timeliness.ledger.views.coverage import get_coverage, get_progress
 from airflow_timeliness.ledger.views.overview import get_detail
 from airflow_timeliness.ledger.views.status import list_statuses
-from airflow_timeliness.protocol import TaskTry
+from airflow_timeliness.protocol import Sweep, TaskTry
 from tests.support.estate import EVERYTHING, Estate
 from tests.support.world import DAILY, at
 
@@ -138,15 +143,61 @@ def test_what_is_paused_or_long_silent_waits_and_what_is_late_is_due_from_now(wo
     assert ("dag:late", "missed") in told(world)
 
 
-@pytest.mark.parametrize("fate", ["is_stale", "deleted"])
-def test_a_dag_that_is_removed_still_misses_its_deadline(local_world, local, fate):
-    daily(local, "load", days=3, tags=["finance"])
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"is_paused": True}, "is paused"),
+        ({"is_stale": True, "has_import_errors": True}, "fails to parse"),
+        ({"is_stale": True}, "was removed"),
+        (None, "was removed"),
+    ],
+)
+def test_a_dag_that_stops_misses_its_deadline_and_the_alert_says_why(local_world, local, change, cause):
+    daily(local, "load", days=3, tags=["finance"], tasks={"copy": []})
     local.policies('- {match: {dag_tags: finance}, rule: {mode: daily, time: "06:00"}}')
     local_world.sweep()
-    local.delete(DagModel) if fate == "deleted" else local.change("load", is_stale=True)
+    if change:
+        local.change("load", **change)
+    else:
+        local.delete(DagModel)
     local_world.sweep("5 01:00")
     local_world.sweep("5 06:01")
-    assert told(local_world) == [("dag:load", "missed")]
+    [alert] = local_world.alerts()
+    assert (alert.source, alert.kind, alert.cause.text) == ("dag:load", "missed", f"the DAG load {cause}")
+
+
+def test_monitors_that_sweep_at_once_make_each_source_and_delivery_once(world, estate):
+    def sweep_together():
+        with ThreadPoolExecutor(3) as threads:
+            list(threads.map(lambda number: world.sweep(monitor=f"monitor_{number}"), range(3)))
+        world.sweep()
+
+    for number in range(4):
+        daily(estate, f"load_{number}", days=3, outlets=[f"table_{number}"] * (number % 2))
+    estate.policies(EVERYTHING)
+    sweep_together()
+    for number in range(4):
+        estate.ran(f"load_{number}", "5 05:00", outlets=[f"table_{number}"] * (number % 2))
+    world.go("5 12:00")
+    sweep_together()
+    assert watched(world) == ["dag:load_0", "dag:load_2", "table_1", "table_3"]
+    assert ([len(world.history(name)) for name in watched(world)], told(world)) == ([4] * 4, [])
+
+
+def test_a_newcomer_that_cannot_be_read_is_reported_and_holds_up_no_other(local_world, local, monkeypatch):
+    def fail_on_poison(source):
+        assert source.name != "poison"
+        take_past(source)
+
+    monkeypatch.setattr(newcomers, "take_past", fail_on_poison)
+    monkeypatch.setattr(past, "take_past", fail_on_poison)
+    daily(local, "marts", days=3, outlets=["poison", "sales"])
+    daily(local, "load", days=3)
+    local.policies(EVERYTHING)
+    for _ in range(3):
+        report = sweep(local_world.ledger, Sweep(monitor="monitor", channels=[]))
+    assert (report.finished, watched(local_world)) == (True, ["dag:load", "poison", "sales"])
+    assert told(local_world) == [("poison", "invalid_rule")]
 
 
 def test_losing_its_tag_retires_a_source_and_getting_it_back_carries_on(world, estate):

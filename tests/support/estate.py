@@ -57,7 +57,10 @@ class Estate:
         for name in outlets:
             self.insert(assets.TaskOutletAssetReference, asset_id=self.asset(name), dag_id=dag_id, task_id="copy")
         if tasks:
-            listed = [{"__var": {"task_id": task, "downstream_task_ids": after}} for task, after in tasks.items()]
+            listed = [
+                {"__var": {"task_id": task, "task_type": "BashOperator", "downstream_task_ids": after}}
+                for task, after in tasks.items()
+            ]
             version = self.insert(DagVersion, id=uuid4(), dag_id=dag_id, version_number=1, bundle_name="tests")
             data = {"dag": {"tasks": listed, "timezone": "UTC"}}
             self.insert(SerializedDagModel, id=uuid4(), dag_id=dag_id, data=data, dag_hash="", dag_version_id=version)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, cast
 
 from airflow.models.asset import DagScheduleAssetReference, TaskOutletAssetReference
@@ -119,10 +120,11 @@ def names_with_three_events(db: Connection, asset_ids: Collection[int]) -> set[s
 def dags_checksum(db: Connection) -> str:
     """Changes when a DAG comes or goes, or its tags, owners or kind of schedule do."""
     if db.dialect.name == "postgresql":
-        return repr(db.execute(select(_sum_of_hashes(_DAGS), _sum_of_hashes(_TAGS))).one())
+        return repr(db.execute(_hashed_in_postgres()).one())
     return digest(repr([sorted(map(repr, db.execute(query))) for query in (_DAGS, _TAGS)]))
 
 
-def _sum_of_hashes(query: Select[*tuple[Any, ...]]) -> Any:
-    whole_row = literal_column("listed").cast(Text)
-    return select(func.sum(func.hashtextextended(whole_row, 0))).select_from(query.subquery("listed")).scalar_subquery()
+@cache
+def _hashed_in_postgres() -> Select[*tuple[Any, ...]]:
+    hashes = func.sum(func.hashtextextended(literal_column("listed").cast(Text), 0))
+    return select(*(select(hashes).select_from(rows.subquery("listed")).scalar_subquery() for rows in (_DAGS, _TAGS)))

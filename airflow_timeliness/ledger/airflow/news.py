@@ -27,6 +27,15 @@ _MOST_GAPS = 500
 _SWEEPS_TO_FILL_A_GAP = 30
 
 _run, _event = dag_run.c, assets.event.c
+_NEWEST_IDS = select(*(select(func.max(column)).scalar_subquery() for column in (_run.id, _event.id)))
+_TOTALS = select(_run.dag_id, _run.state, func.count(), func.sum(_run.id + _run.clear_number))
+# Each state has an index of its own, which SQLite uses only for a literal.
+_UNDER_WAY = union_all(
+    *(
+        _TOTALS.where(_run.state == literal_column(f"'{state}'")).group_by(_run.dag_id, _run.state)
+        for state in ("queued", "running")
+    )
+)
 
 
 class Cursor(BaseModel):
@@ -55,8 +64,7 @@ class News:
 
 
 def news_since(db: Connection, last: Position | None, now: datetime) -> tuple[News, Position]:
-    newest = select(*(select(func.max(column)).scalar_subquery() for column in (_run.id, _event.id)))
-    top_run, top_event = (id_ or 0 for id_ in db.execute(newest).one())
+    top_run, top_event = (id_ or 0 for id_ in db.execute(_NEWEST_IDS).one())
     if last is None or not (_can_reach(last.runs, top_run) and _can_reach(last.events, top_event)):
         under_way, running = _under_way(db)
         runs, events = Cursor(last_id=top_run), Cursor(last_id=top_event)
@@ -98,15 +106,9 @@ def _read_on(
 
 
 def _under_way(db: Connection) -> tuple[dict[str, str], set[str]]:
-    # Each state has an index of its own, which SQLite uses only for a literal.
-    totals = select(_run.dag_id, _run.state, func.count(), func.sum(_run.id + _run.clear_number))
-    queries = (
-        totals.where(_run.state == literal_column(f"'{state}'")).group_by(_run.dag_id, _run.state)
-        for state in ("queued", "running")
-    )
     under_way: dict[str, str] = {}
     running = set()
-    for dag_id, state, count, ids in sorted(map(tuple, db.execute(union_all(*queries)))):
+    for dag_id, state, count, ids in sorted(map(tuple, db.execute(_UNDER_WAY))):
         under_way[dag_id] = f"{under_way.get(dag_id, '')} {state} {count} {ids}"
         running |= {dag_id} if state == "running" else set()
     return under_way, running

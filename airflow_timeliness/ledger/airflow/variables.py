@@ -7,12 +7,12 @@ import os
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import lru_cache
-from typing import cast
+from functools import cache, lru_cache
+from typing import Any, cast
 
 from airflow.configuration import conf
 from airflow.models.crypto import get_fernet
-from sqlalchemy import func, select
+from sqlalchemy import Select, func, select
 
 from airflow_timeliness.common.names import VARIABLE_PREFIX, variable_key
 from airflow_timeliness.ledger.airflow import airflow_tables
@@ -147,9 +147,15 @@ def checksum(tx: Transaction) -> object | None:
     """
     if tx.db.dialect.name != "postgresql":
         return None
+    return *tx.db.execute(_checksums()).one(), _in_environment()
+
+
+@cache
+def _checksums() -> Select[*tuple[Any, ...]]:
     source = tables.source.c
     held = select(source.name.label("key"), source.variable_fingerprint.label("val"))
+    held = held.where(source.variable_fingerprint.is_not(None))
     hashed, sums = func.hashtextextended, []
     for pairs in (airflow_tables.variables_query(VARIABLE_PREFIX).subquery(), held.subquery()):
         sums.append(select(func.sum(hashed(func.coalesce(pairs.c.val, ""), hashed(pairs.c.key, 0)))).scalar_subquery())
-    return *tx.db.execute(select(*sums)).one(), _in_environment()
+    return select(*sums)

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Collection
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, is_database_trouble, reads, writes
@@ -16,14 +16,13 @@ from airflow_timeliness.ledger.sources.one_by_one import OneByOne
 log = logging.getLogger(__name__)
 
 _source = tables.source.c
+_CLAIMABLE = select(_source.name, _source.id).where(_source.wake_at <= bindparam("now")).order_by(_source.id)
 
 
 @reads
 def claimable(tx: Transaction, now: datetime) -> dict[str, int]:
     """The names and ids of the sources for which the passing of time means something."""
-    return dict(
-        tx.db.execute(select(_source.name, _source.id).where(_source.wake_at <= now).order_by(_source.id)).all()
-    )
+    return dict(tx.db.execute(_CLAIMABLE, {"now": now}).all())
 
 
 def claim_all(work: OneByOne, now: datetime) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, exists, select
 
 from airflow_timeliness.ledger.alerts.messages import (
     IS_SET_ASIDE,
@@ -24,6 +24,12 @@ _LAST_CHANNELS_KEPT_FOR = timedelta(days=7)
 
 _monitor = tables.monitor.c
 _message = tables.message.c
+_FUTURE = bindparam("future", type_=tables.Moment())
+_IS_ANY_AHEAD = select(
+    exists().where(_monitor.swept_at > _FUTURE)
+    | exists().where(_message.sent_at > _FUTURE)
+    | exists().where(IS_WAITING, (_message.send_after > _FUTURE) | (_message.leased_until > _FUTURE))
+)
 
 
 @writes
@@ -50,6 +56,8 @@ def _pull_back_future_times(tx: Transaction) -> None:
     """A clock that was ahead has left times that would hold up messages, and keep a stopped monitor looking alive."""
     now = tx.now()
     future = now + CLOCKS_DIFFER_BY
+    if not tx.db.scalar(_IS_ANY_AHEAD, {"future": future}):
+        return
     monitors, messages = tables.monitor.update(), tables.message.update()
     tx.db.execute(monitors.where(_monitor.swept_at > future).values(swept_at=now, sweeping_since=now))
     tx.db.execute(messages.where(_message.sent_at > future).values(sent_at=now))

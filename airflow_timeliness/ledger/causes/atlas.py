@@ -29,7 +29,8 @@ _source, _rule, _delivery = tables.source.c, tables.rule.c, tables.delivery.c
 
 _MARK = select(
     select(func.max(_rule.id)).scalar_subquery(),
-    select(func.count(_source.id) + func.count(_source.last_dag_id)).scalar_subquery(),
+    # One index answers both counts.
+    select(func.count() + func.count(_source.last_dag_id)).scalar_subquery(),
     select(func.count()).select_from(assets.alias_asset).scalar_subquery(),
 )
 _LAST_TASK = (

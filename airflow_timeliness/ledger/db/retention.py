@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, Table, exists, select
 
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import Transaction, batches, writes
+from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, writes
 from airflow_timeliness.ledger.sources.stored_state import LONGEST_REACH
 
 _MOST_ROWS_PER_TABLE = 20_000
+# Looking at every table would be a fifth of a sweep that has nothing to do.
+_REST = timedelta(minutes=10)
 _ALERTS_OUTLIVE_THEIR_SOURCE = timedelta(days=1)
 
 
-@writes
-def prune(tx: Transaction, trusted_at: datetime) -> None:
+@dataclass
+class _Pruning:
+    finished_at: datetime | None = None
+
+
+def prune(ledger: Ledger, trusted_at: datetime) -> None:
     """By a moment that has surely come, as a clock that is years ahead would take everything."""
+    pruning = ledger.kept(_Pruning)
+    if pruning.finished_at is None or abs(trusted_at - pruning.finished_at) >= _REST:
+        pruning.finished_at = trusted_at
+        _prune(ledger, trusted_at)
+
+
+@writes
+def _prune(tx: Transaction, trusted_at: datetime) -> None:
     horizon = trusted_at - tx.ledger.retention
     delivery, past, alert, message = tables.delivery.c, tables.past_standing.c, tables.alert.c, tables.message.c
 
@@ -63,5 +78,7 @@ def _prune_deleted_sources(tx: Transaction, horizon: datetime) -> None:
 
 def _delete(tx: Transaction, table: Table, *conditions: ColumnElement[bool]) -> None:
     ids = tx.db.scalars(select(table.c.id).where(*conditions).limit(_MOST_ROWS_PER_TABLE)).all()
+    if len(ids) == _MOST_ROWS_PER_TABLE:
+        tx.ledger.kept(_Pruning).finished_at = None
     for batch in batches(sorted(ids)):
         tx.db.execute(table.delete().where(table.c.id.in_(batch)))

@@ -91,11 +91,11 @@ source = _table(
     *_standing(),
     Column("memory", JSON(none_as_null=True)),
     Column("advice", Text, nullable=False),
-    Column("last_dag_id", String(250)),
+    Column("last_dag_id", String(250), index=True),
     # By task: the newest value that it has seen in the source's data.
     Column("marks", JSON(none_as_null=True)),
     Column("variable_origin", String(16)),
-    Column("variable_fingerprint", String(80)),
+    Column("variable_fingerprint", String(80), index=True),
     Column("backend_fingerprint", String(80)),
     # The Variable is gone, and its rule holds for as long as this deadline is the pending one.
     Column("rule_held_for", Moment, index=True),

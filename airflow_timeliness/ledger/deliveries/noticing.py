@@ -17,6 +17,7 @@ from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, batch
 from airflow_timeliness.ledger.sources.lending import Stage
 
 _source, _discovery = tables.source.c, tables.discovery.c
+_UNREAD = select(_source.name).where(_source.id.in_(select(tables.unread.c.source_id)))
 _FOLLOWERS = select(_source.id, _source.asset, _source.followed_dag, _source.followed_task, _source.read_until).where(
     _source.read_until.is_not(None)
 )
@@ -97,4 +98,4 @@ def _queue_again(tx: Transaction, which: ColumnElement[bool]) -> None:
 
 @reads
 def unread_sources(tx: Transaction) -> list[str]:
-    return list(tx.db.scalars(select(_source.name).where(_source.id.in_(select(tables.unread.c.source_id)))))
+    return list(tx.db.scalars(_UNREAD))

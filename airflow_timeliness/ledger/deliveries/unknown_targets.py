@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from datetime import timedelta
 
-from sqlalchemy import select
+from sqlalchemy import exists, select
 
 from airflow_timeliness.ledger.airflow.targets import unknown_targets
 from airflow_timeliness.ledger.db import tables
@@ -17,18 +17,21 @@ from airflow_timeliness.ledger.sources.problems import Problem, clear_problem, r
 # A rule may be deployed a little before the DAG that it names.
 _TIME_TO_APPEAR = timedelta(minutes=30)
 _source, _problem = tables.source.c, tables.problem.c
+_IS_REPORTED = exists().where(_problem.source_id == _source.id, _problem.kind == Problem.UNKNOWN_NAME.value)
+_UNKNOWN = (
+    select(_source.name, _source.asset, _source.followed_dag, _source.followed_task)
+    .add_columns(_source.target_unknown_since.label("since"), _IS_REPORTED.label("is_reported"))
+    .join(tables.rule, tables.rule.c.id == _source.rule_id)
+    .where(_source.target_unknown_since.is_not(None), tables.rule.c.enabled)
+)
 
 
 @reads
 def targets_to_check(tx: Transaction, due: Collection[str]) -> list[str]:
     """The sources whose target has appeared, and those whose target it is time to report."""
-    its_problem = (_problem.source_id == _source.id, _problem.kind == Problem.UNKNOWN_NAME.value)
-    query = select(_source.name, _source.asset, _source.followed_dag, _source.followed_task).add_columns(
-        _source.target_unknown_since.label("since"),
-        select(_problem.id).where(*its_problem).exists().label("is_reported"),
-    )
-    query = query.join(tables.rule, tables.rule.c.id == _source.rule_id).where(tables.rule.c.enabled)
-    sources = tx.db.execute(query.where(_source.target_unknown_since.is_not(None))).mappings().all()
+    sources = tx.db.execute(_UNKNOWN).mappings().all()
+    if not sources:
+        return []
     unknown = unknown_targets(tx.db, set(filter(None, map(followed, sources))), hints=False)
     return [
         source["name"]

@@ -13,6 +13,7 @@ from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads
 from airflow_timeliness.ledger.deliveries.past import LACKING_PAST, give_past, lacking_past, take_past
 from airflow_timeliness.ledger.discovery.estate import Hindrance
 from airflow_timeliness.ledger.discovery.readiness import readiness
+from airflow_timeliness.ledger.discovery.survey import is_surveyed
 from airflow_timeliness.ledger.sources.lending import Stage, policies_in_force, remember, subject_of
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.one_by_one import OneByOne
@@ -23,6 +24,8 @@ TIME_BUDGET = timedelta(seconds=5)
 MOST_PER_SWEEP = 500
 
 _discovery = tables.discovery.c
+_QUEUED = select(_discovery.name).where(_discovery.stage == Stage.QUEUED.value)
+_SOME_NEWCOMERS = _QUEUED.union_all(LACKING_PAST).limit(MOST_PER_SWEEP)
 
 
 def welcome_newcomers(work: OneByOne, survey_again: Callable[[], object]) -> None:
@@ -36,20 +39,23 @@ def welcome_newcomers(work: OneByOne, survey_again: Callable[[], object]) -> Non
 
     if finishes(give_past, lacking_past(ledger)) and finishes(_welcome, _queued(ledger, _discovery.asset.is_not(None))):
         survey_again()
-        finishes(_welcome, _queued(ledger, _discovery.asset.is_(None)))
+        # Another monitor may be at the survey, or still at an asset.
+        is_settled, dags = is_surveyed(ledger), _queued(ledger, _discovery.asset.is_(None))
+        if is_settled:
+            finishes(_welcome, dags)
+        else:
+            work.left_over.update(dags)
 
 
 @reads
 def newcomers(tx: Transaction) -> list[str]:
     """Some of those that are queued or lack their past."""
-    queued = select(_discovery.name).where(_discovery.stage == Stage.QUEUED.value)
-    return list(tx.db.scalars(queued.union_all(LACKING_PAST).limit(MOST_PER_SWEEP)))
+    return list(tx.db.scalars(_SOME_NEWCOMERS))
 
 
 @reads
 def _queued(tx: Transaction, which: ColumnElement[bool]) -> list[str]:
-    query = select(_discovery.name).where(_discovery.stage == Stage.QUEUED.value, which)
-    return list(tx.db.scalars(query.order_by(_discovery.id).limit(MOST_PER_SWEEP + 1)))
+    return list(tx.db.scalars(_QUEUED.where(which).order_by(_discovery.id).limit(MOST_PER_SWEEP + 1)))
 
 
 @writes

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, exists, func, select
 
 from airflow_timeliness.common.names import asset_source
 from airflow_timeliness.ledger.airflow import inventory
@@ -17,10 +17,16 @@ from airflow_timeliness.ledger.discovery.estate import Candidate, Estate, Hindra
 from airflow_timeliness.ledger.sources.lending import Stage, discovery_of, lent_digest, lent_layers
 from airflow_timeliness.rules.policies import Policies, Subject, parse_policies
 
-_discovery = tables.discovery.c
-_QUEUED_ASSET = select(_discovery.id).where(_discovery.stage == Stage.QUEUED.value, _discovery.asset.is_not(None))
+_discovery, _source = tables.discovery.c, tables.source.c
+# One whose source has failed stays where it is, and must not hold up the rest.
+_QUEUED_ASSET = select(_discovery.id).where(
+    _discovery.stage == Stage.QUEUED.value,
+    _discovery.asset.is_not(None),
+    ~exists().where(_source.name_digest == _discovery.name_digest),
+)
+_AWAITED_PAST = LACKING_PAST.where(_source.rule_error.is_(None))
 # Each new source and each change of a rule adds a version of a rule.
-_SOURCES = select(select(func.max(tables.rule.c.id)).scalar_subquery(), _QUEUED_ASSET.exists() | LACKING_PAST.exists())
+_SOURCES = select(select(func.max(tables.rule.c.id)).scalar_subquery(), _QUEUED_ASSET.exists() | _AWAITED_PAST.exists())
 
 
 def survey(ledger: Ledger, monitor: str, unfollowed_assets: Collection[int] = ()) -> list[str]:
@@ -45,6 +51,13 @@ def _is_due(tx: Transaction, unfollowed_assets: Collection[int]) -> bool:
         Subject(asset_source(name), asset=name) for name in inventory.names_with_three_events(tx.db, unfollowed_assets)
     )
     return any(policies.makes(subject) and discovery_of(tx, subject.source) is None for subject in subjects)
+
+
+@reads
+def is_surveyed(tx: Transaction) -> bool:
+    """Whether the last survey saw the sources as they are, with no asset or past still to come in."""
+    newest_rule, is_taking_in = tx.db.execute(_SOURCES).one()
+    return not is_taking_in and str(newest_rule) == tx.db.scalar(select(tables.policies.c.surveyed_sources))
 
 
 def _mark(tx: Transaction, policies: str) -> str:

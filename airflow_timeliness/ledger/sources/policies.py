@@ -23,7 +23,7 @@ from airflow_timeliness.rules.policies import parse_policies
 _HELD_FOR = timedelta(minutes=10)
 _NONE = "[]"
 _policies = tables.policies.c
-_SEEN = select(_policies.origin, _policies.fingerprint)
+_SEEN = select(_policies.origin, _policies.fingerprint, _policies.missing_since)
 
 
 def policies_text(tx: Transaction) -> str | None:
@@ -68,7 +68,7 @@ def follow_policies(ledger: Ledger) -> None:
 
 @reads
 def _has_changed(tx: Transaction) -> bool:
-    origin, fingerprint, missing_since = tx.db.execute(_SEEN.add_columns(_policies.missing_since)).first() or [None] * 3
+    origin, fingerprint, missing_since = tx.db.execute(_SEEN).first() or [None] * 3
     try:
         variable = variables.find_by_key(tx, POLICIES_KEY, origin)
     except NoAnswer:

@@ -272,7 +272,7 @@ def add_following_and_policies() -> None:
         "source",
         *optional(followed_dag=NAME, followed_task=NAME, read_until=MOMENT),
         *optional(lacks_past=sa.Boolean, target_unknown_since=MOMENT, lent_digest=digest, key_origins=sa.JSON),
-        indexes=("followed_dag", "lacks_past", "target_unknown_since"),
+        indexes=("followed_dag", "lacks_past", "target_unknown_since", "variable_fingerprint", "last_dag_id"),
     )
     run(
         """UPDATE timeliness_source SET target_unknown_since = asset_since, read_until = coalesce(
