@@ -69,11 +69,11 @@ def _learn(source: LockedSource, first: PastDelivery, last: PastDelivery) -> Non
         source.state = replace(live, last_delivered_at=max(last.at, live.last_delivered_at or last.at))
         return
     learned = replace(SourceState.blank(live.rule, first.at), status=live.status).replayed(source.history, source.skips)
-    if learned.last_delivered_at is None:
+    if (counted_at := learned.last_delivered_at) is None:
         return
-    if learned.last_delivered_at < live.since and learned.is_overdue(live.since):
+    if counted_at < live.since and learned.is_overdue(live.since):
         # It was late before anybody watched. It is due from then on, and the silence teaches nothing.
         learned = replace(learned, due=None).restarted(live.since)
     else:
-        learned = replace(learned, since=min(live.since, learned.last_delivered_at))
+        learned = replace(learned, since=min(live.since, counted_at))
     source.state = live.learning_from(learned, source.skips, source.now)
