@@ -7,10 +7,12 @@ from itertools import accumulate, pairwise
 import pytest
 
 from airflow_timeliness.rules.models import SENSITIVITIES
+from airflow_timeliness.schedule.terms import Run
 from tests.schedule.learned.histories import (
     DAILY_FLOOR,
     DAY,
     HOUR,
+    MINUTE,
     MONDAY,
     Source,
     at,
@@ -35,8 +37,10 @@ def test_a_steady_source_keeps_a_tenth_of_its_gap(gap, sensitivity):
 
 
 def test_the_margin_is_at_most_the_time_that_the_errors_cover():
-    source = Source(on(days(2)), sensitivity="very_low")
-    assert source.deliver(at("2024-01-05 06:00")).margin == 3 * DAY  # The errors are of the 2nd and the 5th.
+    source = Source(sensitivity="very_low")
+    for start in every(5 * MINUTE, days(1), "06:00", "06:10"):
+        source.deliver(start, Run("scheduled", start, start + 5 * MINUTE))
+    assert source.due.margin == 10 * MINUTE
 
 
 def test_the_floor_holds_above_the_cap():

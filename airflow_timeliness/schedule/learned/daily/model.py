@@ -15,7 +15,7 @@ from airflow_timeliness.schedule.learned.daily.time_of_day import TimeOfDay
 from airflow_timeliness.schedule.learned.daily.workdays import Workdays
 from airflow_timeliness.schedule.learned.local_time import LocalTime, calendar_date
 from airflow_timeliness.schedule.learned.margin import Caution, floor
-from airflow_timeliness.schedule.learned.units import DAY_SECONDS, HOUR_SECONDS, OBSERVATIONS_NEEDED, Ints, middle
+from airflow_timeliness.schedule.learned.units import DAY_SECONDS, HOUR_SECONDS, OBSERVATIONS_NEEDED, Ints
 
 _SAME_WEEKDAY_WEIGHT = 6
 """The errors that followed this weekday weigh as much as those of the other six together."""
@@ -105,11 +105,12 @@ class DateModel:
             errors = history.clocks[history.judged] - self._time_of_day.on(history.gap_ends)
         order = errors.argsort()
         errors, weights = errors[order], weights[order] / weights.sum()
-        weights[-1] /= 2  # One bad day is little reason to wait for the next.
+        weights[-1] = 0  # One bad day is no reason to wait for the next.
         # A few scattered errors only sketch how late the next may be, so they are smoothed as for a histogram.
         # Going by their spacing leaves alone those that cluster at whole days.
         if len(errors) > OBSERVATIONS_NEEDED:
-            offsets = (_BELL * middle(np.diff(errors)) * len(errors) ** (2 / 3) / 3).astype(np.int64)
+            spacing = np.sort(np.diff(errors))[(len(errors) - 1) * 3 // 4]
+            offsets = (_BELL * spacing * len(errors) ** (2 / 3) / 6).astype(np.int64)
             errors, weights = (errors[:, None] + offsets).ravel(), weights.repeat(len(_BELL)) / len(_BELL)
         return caution.margin(
             errors,
