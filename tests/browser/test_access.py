@@ -17,6 +17,7 @@ from airflow_timeliness.protocol import TASK_ROUTES
 from airflow_timeliness.web.app import create_app
 from airflow_timeliness.web.body_limit import MAX_BODY_BYTES, MAX_RECORD_BYTES
 from tests.support.browser import tell_story
+from tests.support.estate import Estate
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -36,6 +37,7 @@ def call(site):
         world = tell_story(site, channels=["default"])
         with site.engine.begin() as db:
             db.execute(tables.message.update().values(error="Refused"))
+        Estate(world).dag("unwatched")
         alert = world.alerts()[-1]
         world.deliver(source="rates", checks=[{"name": "gaps", "status": "fail", "count": 1}])
         with site.engine.connect() as db:
@@ -53,7 +55,7 @@ def call(site):
             ("GET", "/incident"): {"params": {"id": ids["incident_id"]}},
             ("GET", "/dag"): {"params": {"dag_id": "load"}},
             ("POST", "/dismiss-check"): {"params": {"name": "rates", "key": check_key}},
-            ("POST", "/watch"): {"params": {"name": "dag:load"}},
+            ("POST", "/watch"): {"params": {"name": "dag:unwatched"}},
             ("POST", "/messages"): {"params": {"id": ids["alert_id"]}, "data": {"action": "retry"}},
             ("POST", "/api/v1/alerts/messages"): {"json": {"alert_id": ids["alert_id"], "action": "discard"}},
             ("POST", "/api/v1/deliveries"): {"json": {"source": "orders"}},

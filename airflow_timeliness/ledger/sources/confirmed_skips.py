@@ -82,8 +82,9 @@ def skip_as_shown(tx: Transaction, shown: Mapping[str, int], request: SkipReques
     for name in names:
         with locked(tx, name) as source:
             catch_up(source)
+            due = source.state.due
             try:
-                if request.end is None and shown[name] != stamp(source.state.due and source.state.due.deadline):
+                if request.end is None and shown[name] != stamp(due.deadline if due else None):
                     raise _Moved("A delivery, a skip or a new rule has moved the deadline since you opened this page.")
                 span = _checked(source, request)
             except NothingToSkip as refusal:
