@@ -117,6 +117,12 @@ def test_a_dismissed_failure_lets_sensors_go_ahead_and_may_come_back(local_world
     assert local_world.kinds() == ["check_failed", "resolved", "check_failed"]
 
 
+def test_disabling_the_source_resolves_it(local_world):
+    check(local_world, "5 05:00", result())
+    local_world.watch({"enabled": False})
+    assert (local_world.kinds(), open_alerts(local_world)) == (["check_failed", "resolved"], [])
+
+
 def test_deleting_the_source_resolves_it(world):
     check(world, "5 05:00", result())
     delete_source(world.ledger, "orders", by="ada")

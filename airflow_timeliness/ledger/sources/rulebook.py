@@ -12,6 +12,7 @@ from airflow_timeliness.common.names import POLICIES_KEY, checked_name, variable
 from airflow_timeliness.ledger.airflow import airflow_tables, variables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.airflow.variables import Origin, RuleVariable
+from airflow_timeliness.ledger.checks.failures import resolve_failures
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
 from airflow_timeliness.ledger.deliveries.following import follow_target, record_unread
@@ -142,6 +143,8 @@ def _put_in_force(source: LockedSource, rule: Rule, *, has_variable: bool, by: s
     else:
         source.state = source.state.under(rule, source.history, source.skips, now)
     source.has_variable = has_variable
+    if not rule.enabled:
+        resolve_failures(source, "The source was disabled")
     follow_target(source)
     keys = rule.as_mapping() if has_variable or source.columns["key_origins"] else None
     airflow_tables.audit(source.tx, "rule_changed", by, source=source.name, rule=keys)
