@@ -275,6 +275,8 @@ class Walk:
         lags = self.facts.lags.get(node)
         cause = _cause(CauseKind.RUNNING, node, run, started_at, lags.usual.likely if lags else None)
         eta = Eta.at(self.now).then(_NO_TIME if outline.awaits else lags.remaining(elapsed) if lags else None)
+        # That a task is slow must not lengthen the usual lag of the sources behind it.
+        eta = eta._replace(work=min(eta.work, lags.usual.long)) if lags else eta
         return Prospect(eta, (cause,) if lags and lags.is_unusual(elapsed) else (), cause)
 
     def _yet_to_start(self, node: Node, outline: TaskOutline, run: RunFacts | None) -> Step:

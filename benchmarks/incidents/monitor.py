@@ -32,6 +32,7 @@ class Membership:
     incident: Incident
     leads: bool
     root: Node
+    joined: float
     is_hidden: bool = False
 
 
@@ -121,7 +122,9 @@ class Monitor:
         root = self.diagnoses[name].root
         same = (member.incident for member in self.members.values() if member.incident.root == root)
         first, _, is_its_own = self.graph.reach(root)
-        self.members[name] = Membership(next(same, Incident(root)), is_its_own and first == name, root)
+        self.members[name] = Membership(
+            next(same, Incident(root)), is_its_own and first == name, root, self.scheduler.env.now
+        )
 
     def _regroup(self) -> None:
         by_incident = defaultdict(dict)
@@ -162,12 +165,16 @@ class Monitor:
         self.score["warnings that came true"] += was_warned
 
     def _check_that_it_is_not_hidden(self, name: str) -> None:
-        """Hidden: still out in another's incident, whose fault ended longer ago than its whole chain could take."""
+        """Hidden: still out in another's incident, whose fault ended longer ago than its whole chain could take.
+
+        Where the root had no fault that day, the time counts from when the source joined.
+        """
         member, pipeline = self.members[name], self.pipelines[name]
         ends = [fault.ended for fault in self.scheduler.faults if fault.root == member.incident.root]
+        since = max((end for end in ends if end > member.joined // DAY * DAY), default=member.joined)
         patience = 1.5 * (pipeline.arrives_at - pipeline.starts_at) + HOUR / 2
         has_lead = any(other.leads and other.incident is member.incident for other in self.members.values())
-        if ends and not (has_lead or member.is_hidden) and self.scheduler.env.now > max(ends) + patience:
+        if not (has_lead or member.is_hidden) and self.scheduler.env.now > since + patience:
             member.is_hidden = True
             self.score["misses that went untold"] += 1
 
