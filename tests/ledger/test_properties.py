@@ -45,7 +45,8 @@ _actions = st.one_of(
 @given(st.sampled_from(STARTS), rules, st.lists(st.tuples(_actions, gaps), min_size=4, max_size=14))
 def test_an_as_of_answer_is_the_live_one_and_never_changes(engine, start, rule, steps):
     def view(as_of=None):
-        standings = [standing.model_dump(exclude={"advice"}) for standing in list_statuses(world.ledger, as_of=as_of)]
+        only_live = {"advice", "at_risk", "eta", "cause", "incident_id"}
+        standings = [standing.model_dump(exclude=only_live) for standing in list_statuses(world.ledger, as_of=as_of)]
         return standings, list_deliveries(world.ledger, "orders", as_of=as_of)
 
     world = World(engine)
