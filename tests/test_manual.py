@@ -73,7 +73,7 @@ def test_a_program(text, run_dag, local_world, warehouse, tmp_path):
 @pytest.mark.parametrize("text", blocks("sh", holding="airflow timeliness"))
 def test_commands_and_their_options_exist(text):
     for line in re.findall(r"^airflow (timeliness .*)", text.replace("\\\n", " "), re.MULTILINE):
-        assert get_parser().parse_args(shlex.split(line, comments=True)).func
+        assert get_parser().parse_args(shlex.split(line.partition(" > ")[0], comments=True)).func
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
