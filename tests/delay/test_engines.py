@@ -260,6 +260,17 @@ def test_the_hive_hook_streams_where_it_does_not_lead_to_spark(on_sqlite):
     assert (result.totals.count, result.method.startswith("on the worker"), "`t`" in result.sql[0]) == (1, True, True)
 
 
+def test_rows_that_a_driver_gives_as_lists_stay_one_partition_when_some_are_sorted_on_disk(on_sqlite, monkeypatch):
+    def connect():
+        connection = on_sqlite.hook().get_conn()
+        connection.row_factory = lambda _, row: list(row)
+        return connection
+
+    monkeypatch.setattr(session, "CHUNK_ROWS", 2)
+    table = on_sqlite.table({"device": "text", **COLUMNS}, [("a", 1, at(0)), ("a", 1, at(5)), ("a", 2, at(20))])
+    assert run_check(keyword_check(table, order_by="id", partition_by="device"), PlainHook(connect)).totals.count == 1
+
+
 def test_an_engine_without_window_functions_streams(on_sqlite):
     def connect():
         connection = on_sqlite.hook().get_conn()

@@ -31,7 +31,8 @@ class StreamedCount:
             if not self._is_sorted:
                 runs = groupby(rows, lambda timed: timed.row[self._run])
                 rows = (timed for _, run in runs for timed in in_time_order(run, session.CHUNK_ROWS))
-            for _, partition in groupby(rows, lambda timed: timed.row[self._partition]):
+            # A driver's row may be a list, while one that was sorted on disk comes back as a tuple.
+            for _, partition in groupby(rows, lambda timed: tuple(timed.row[self._partition])):
                 self._tally.add(partition)
         self._tally.finish()
         self.totals = Totals(self._tally.gaps, self._rows, self._null_times)

@@ -33,22 +33,16 @@ class GoogleSql:
         self.tables = {}
 
     def evaluate(self, sql):
-        request = messages.EvaluateQueryRequest(sql=sql)
+        # The evaluator only takes rows for a table that has no path.
+        request = messages.EvaluateQueryRequest(sql=sql.replace(f"`{self.project}`.`{self.dataset}`.", ""))
         request.options.language_options.CopyFrom(self.language)
         root = request.simple_catalog
         root.builtin_function_options.language_options.CopyFrom(self.language)
         for name in self.tables.keys() & set(re.findall(r"\w+", sql.lower())):
-            if f"`{self.project}`.`{self.dataset}`" in sql:
-                catalog, key = (
-                    root.catalog.add(name=self.project).catalog.add(name=self.dataset),
-                    f"{self.project}.{self.dataset}.{name}",
-                )
-            else:
-                catalog, key = root, name
-            table = catalog.table.add(name=name)
+            table = root.table.add(name=name)
             for column in self.tables[name].prepared.columns:
                 table.column.add(name=column.name).type.CopyFrom(column.type)
-            request.table_content[key].table_data.CopyFrom(self.tables[name].content.table_data)
+            request.table_content[name].table_data.CopyFrom(self.tables[name].content.table_data)
         call = self.client.call_grpc_func
         return call("ZetaSqlLocalService_EvaluateQuery", request, messages.EvaluateQueryResponse)
 
