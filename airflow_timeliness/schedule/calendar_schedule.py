@@ -85,8 +85,10 @@ class CalendarSchedule(Schedule[CalendarMemory]):
         if by_earliest := self._by_earliest(at, previous_deadline, period.due):
             return by_earliest
         if run and _is_last_scheduled_run(run, previous_deadline, period.due.deadline):
-            return _Verdict(True, "it is from the DAG's last scheduled run before then")
-        if at < self._window_opens(period):
+            # Late data that is older than the run was only found by it, and may well be that of the missed slot.
+            if not (late and run.scheduled_for and at < run.scheduled_for):
+                return _Verdict(True, "it is from the DAG's last scheduled run before then")
+        elif at < self._window_opens(period):
             return _Verdict(False, "it came too long before", too_early=True)
         if at < slot and memory.met_at and at - memory.met_at <= min(_LONGEST_BATCH, period.length / 10):
             return _Verdict(False, "it came in one batch with the delivery that met the one before")
@@ -113,7 +115,8 @@ class CalendarSchedule(Schedule[CalendarMemory]):
         pending = self._first_unmet(oldest.expected_at, met_ahead)
         still_ahead = tuple(sorted(slot for slot in met_ahead if slot > pending.expected_at))
         memory = memory.model_copy(update={"met_ahead": still_ahead})
-        return Step(pending, memory, self._reason(due, verdict), meets_a_slot=verdict.meets)
+        reason, is_own = self._reason(due, verdict), verdict.meets and own is not None
+        return Step(pending, memory, reason, meets_a_slot=verdict.meets, is_for_its_own_slot=is_own)
 
     def _verdict_on_oldest(self, at: datetime, period: _Period) -> _Verdict:
         slot, previous = period.due.expected_at, period.previous.expected_at
@@ -220,6 +223,9 @@ class CalendarSchedule(Schedule[CalendarMemory]):
     def advance(self, pending: Due, moment: datetime, memory: CalendarMemory) -> Due:
         return self._first_unmet(self.calendar.after(moment), set(memory.met_ahead))
 
+    def first_open(self, pending: Due, moment: datetime, memory: CalendarMemory) -> Due:
+        return self._oldest_open(moment, memory)
+
     def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime, memory: CalendarMemory) -> bool:
         previous, slot = self._period_of(pending).previous, pending.expected_at
         # Not the whole window of slots less than a day apart: work in the evening would wait until the morning.
@@ -232,8 +238,8 @@ class CalendarSchedule(Schedule[CalendarMemory]):
     def still_due(self, pending: Due, memory: CalendarMemory) -> Due:
         return self.start(pending.expected_at, memory)
 
-    def counts_in_any_order(self, pending: Due) -> bool:
-        return self._overlaps(pending)
+    def counts_out_of_order(self, pending: Due, delivered_at: datetime) -> bool:
+        return self._overlaps(pending) or delivered_at > self._period_of(pending).previous.deadline
 
     def skip_around(self, pending: Due, now: datetime, memory: CalendarMemory) -> Skip:
         skip = super().skip_around(pending, now, memory)

@@ -22,6 +22,8 @@ Advance = Callable[[Due, datetime], Due]
 
 class Ending(StrEnum):
     DELIVERED = "delivered"
+    OVERTAKEN = "overtaken"
+    """The delivery that was missed has not come, but that of a later slot has."""
     SKIPPED = "skipped"
     DISABLED = "disabled"
     RULE_CHANGED = "rule_changed"
@@ -96,7 +98,7 @@ class Outage:
             skip = next((skip for skip in skips if skip.covers(due)), None)
             if skip is None:
                 _append(counted, due.deadline)
-            passed = min(skip.lasts_until, moment - due.margin) if skip else due.expected_at
+            passed = min(skip.covers_until(due), moment - due.margin) if skip else due.expected_at
             due = advance(due, max(passed, due.expected_at))
         else:
             # The rest is taken to come at the same rate.

@@ -96,7 +96,8 @@ class SourceState:
         if self.due is None:
             return None
         if self.is_overdue(now):
-            return Skip(self.due.expected_at, now)
+            still_open = self.schedule.first_open(self.due, now, self.memory)
+            return Skip(self.due.expected_at, min(now, still_open.expected_at - timedelta.resolution))
         return self.schedule.skip_around(self.due, now, self.memory)
 
     def outage_until(self, moment: datetime, skips: Sequence[Skip]) -> Outage | None:
@@ -124,8 +125,7 @@ class SourceState:
             outage = outage.counted_until(now, self._advance, skips)
         # A skip holds back reminders, but not the first alert: the deadline that was missed lay outside it.
         if outage.alerted_at is None:
-            outage = replace(outage, alerted_at=now, remind_at=_next_reminder(self.rule, outage, now))
-            state = replace(state, warned_of=None)._telling(Missed(outage, now))
+            state, outage = state._alerting(outage, now)
         elif outage.remind_at and _outside_skips(max(outage.remind_at, now), skips) == now:
             outage = replace(outage, remind_at=_next_reminder(self.rule, outage, now))
             state = state._telling(Reminder(outage, now))
@@ -183,7 +183,7 @@ class SourceState:
     def deliver(
         self, arrival: Arrival, skips: Sequence[Skip] = (), now: datetime | None = None
     ) -> tuple[Self, Judgement]:
-        """``now`` is when it became known, if that was later than it came."""
+        """``now`` is when it became known. A replay has none, and alerts nobody."""
         at, last = arrival.at, self.last_delivered_at
         if arrival.run and arrival.is_from(self.rule.ignore_runs):
             reason = f"The rule ignores {arrival.run.run_type} runs."
@@ -191,7 +191,7 @@ class SourceState:
         if not self.rule.enabled:
             state = replace(self, last_delivered_at=max(at, last or at))
             return state, Judgement(at, Status.NOT_TRACKED, None, None, "The source is not enabled.")
-        if last and at < last and not (self.due and self.schedule.counts_in_any_order(self.due)):
+        if last and at < last and not (self.due and self.schedule.counts_out_of_order(self.due, at)):
             return self, Judgement(at, Status.IN_TIME, self.due, self.due, "A later delivery was recorded before it.")
 
         status = Status.DELAYED if self.is_overdue(at) else Status.IN_TIME
@@ -199,8 +199,12 @@ class SourceState:
         step = self.schedule.deliver(self.due, self.memory, arrival, after_break=after_break)
         state, open_due = self, self.due
         if status is Status.DELAYED and (outage := self.outage_until(at, skips)):
-            state = replace(self, outage=outage).ending_outage(Ending.DELIVERED, at, skips)
-            # The alert of the late arrival ends a warning too.
+            if step.is_for_its_own_slot and now and outage.alerted_at is None:
+                # No late arrival will tell of this miss, and no sweep will find it.
+                state, outage = self._alerting(outage, now)
+            ending = Ending.OVERTAKEN if step.is_for_its_own_slot else Ending.DELIVERED
+            state = replace(state, outage=outage).ending_outage(ending, at, skips)
+            # The closing alert ends a warning too.
             state, open_due = replace(state, warned_of=None), outage.uncounted
         elif step.due.deadline != self.warned_of:
             state = self._unwarned(at, was_met=True)
@@ -209,17 +213,21 @@ class SourceState:
         state = replace(
             state, due=step.due, memory=step.memory, status=status, last_delivered_at=latest, advice=step.advice
         )
-        # An asset event can be older than the source, but nothing was due before watching began.
-        state = state._not_due_before(self.since)._past(skips)._outage_revised(Ending.WITHDRAWN, now or at, skips)
+        if state.is_overdue(self.since):
+            # A delivery can be older than the source, but nothing was due before watching began.
+            state = replace(state, due=self.due or step.due)._not_due_before(self.since)
+        state = state._past(skips)._outage_revised(Ending.WITHDRAWN, now or at, skips)
         return state, Judgement(at, status, self.due, state.due, step.reason, met)
 
-    def watched_back_to(self, at: datetime, now: datetime) -> Self:
+    def watched_back_to(self, at: datetime, skips: Sequence[Skip], now: datetime) -> Self:
         """Before a delivery that is reported with its own time: if it is the latest, nothing has come since then.
 
-        So its deadline holds even if that passed before watching began. An outage that is open already says as much.
+        So its deadline holds even if that passed before watching began. An outage that is open already says as much,
+        and a skip has excused it.
         """
         is_latest = self.last_delivered_at is None or at > self.last_delivered_at
-        if self.rule.enabled and at < self.since and is_latest and not self.is_overdue(now):
+        is_known = self.is_overdue(now) or any(skip.lies_between(at, now) for skip in skips)
+        if self.rule.enabled and at < self.since and is_latest and not is_known:
             return replace(self, since=at, due=None)
         return self
 
@@ -233,7 +241,7 @@ class SourceState:
         """After a skip is cancelled: bring back its deadlines that are still ahead and that no delivery has met."""
         if self.due is None or self.is_overdue(now):
             return self
-        due = self._reworked(self.rule, self.since, history, skips)._not_due_before(now)._past(skips).due
+        due = self._reworked(self.rule, self.since, history, skips)._open_at(now)._past(skips).due
         return replace(self, due=due) if due and due.deadline < self.due.deadline else self
 
     def relearning(self, skip: Skip, history: History, skips: Sequence[Skip], now: datetime) -> Self:
@@ -263,7 +271,8 @@ class SourceState:
         if rule.schedule_keys() == self.rule.schedule_keys():
             state = replace(self, rule=rule)
         elif rule.enabled:
-            goes_on = self.rule.enabled and (self.last_delivered_at is not None or self.is_overdue(now))
+            is_owed = self.due is not None and has_passed(self.due.expected_at, now)
+            goes_on = self.rule.enabled and (self.last_delivered_at is not None or is_owed)
             successor = self._reworked(rule, self.since if goes_on else now, history, skips)
             state = self._succeeded_by(successor, skips, now)
         else:
@@ -334,7 +343,7 @@ class SourceState:
 
     def _succeeded_by(self, successor: Self, skips: Sequence[Skip], now: datetime) -> Self:
         successor = replace(successor, warned_of=self.warned_of)
-        ahead = successor._not_due_before(now)._past(skips)
+        ahead = successor._open_at(now)._past(skips)
         if successor.is_overdue(now) and self.is_overdue(now) and (outage := self.outage_until(now, skips)):
             return replace(successor, due=self.due, outage=replace(outage, uncounted=ahead.due), events=self.events)
         return replace(ahead, outage=None, events=self.ending_outage(Ending.RULE_CHANGED, now, skips).events)
@@ -378,17 +387,27 @@ class SourceState:
             return self
         return replace(self, due=self._advance(self.due, moment))
 
+    def _open_at(self, moment: datetime) -> Self:
+        """Unlike ``_not_due_before``, it keeps a slot that has passed but is within its grace."""
+        if self.due is None or not self.is_overdue(moment):
+            return self
+        return replace(self, due=self.schedule.first_open(self.due, moment, self.memory))
+
     def _past(self, skips: Sequence[Skip]) -> Self:
         due = self.due and self._clear_of(self.due, skips)
         return self if due == self.due else replace(self, due=due, advice="")
 
     def _clear_of(self, due: Due, skips: Sequence[Skip]) -> Due:
         while skip := next((skip for skip in skips if skip.covers(due)), None):
-            due = self._advance(due, max(skip.lasts_until, due.expected_at))
+            due = self._advance(due, skip.covers_until(due))
         return due
 
     def _advance(self, due: Due, moment: datetime) -> Due:
         return self.schedule.advance(due, moment, self.memory)
+
+    def _alerting(self, outage: Outage, now: datetime) -> tuple[Self, Outage]:
+        outage = replace(outage, alerted_at=now, remind_at=_next_reminder(self.rule, outage, now))
+        return replace(self, warned_of=None)._telling(Missed(outage, now)), outage
 
     def _unwarned(self, at: datetime, *, was_met: bool) -> Self:
         if self.warned_of is None:

@@ -86,6 +86,16 @@ class Skip:
             return False
         return any(self.starts_at <= moment <= self.ends_at for moment in (due.expected_at, due.deadline))
 
+    def covers_until(self, due: Due) -> datetime:
+        """Given a slot that it covers: the moment until which it covers all that are expected after it.
+
+        A margin can be longer than the skip. Then there are slots that open before it, and are due after it.
+        """
+        by_deadline = self.lasts_until - due.margin
+        by_expectation = min(self.ends_at, self.cancelled_at - due.margin) if self.cancelled_at else self.ends_at
+        is_unbroken = max(due.expected_at, by_deadline) >= self.starts_at
+        return max(by_expectation if is_unbroken else by_deadline, due.expected_at)
+
     def lies_between(self, earlier: datetime, later: datetime) -> bool:
         return max(self.starts_at, earlier) <= min(self.lasts_until, later)
 
@@ -102,6 +112,8 @@ class Step(Generic[Memory]):
     """A change to the rule that this delivery suggests."""
     meets_a_slot: bool = False
     """For a calendar. The slot need not be the pending one."""
+    is_for_its_own_slot: bool = False
+    """It meets the open slot for which its run was scheduled, and so makes up for no other."""
 
 
 class Schedule(ABC, Generic[Memory]):
@@ -124,6 +136,10 @@ class Schedule(ABC, Generic[Memory]):
     def advance(self, pending: Due, moment: datetime, memory: Memory) -> Due:
         """The first slot expected after the moment, if nothing is delivered until then."""
 
+    def first_open(self, pending: Due, moment: datetime, memory: Memory) -> Due:
+        """What is still to be waited for at the moment, when the pending deadline has passed and is given up."""
+        return self.advance(pending, moment, memory)
+
     @abstractmethod
     def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime, memory: Memory) -> bool:
         """Whether work at the moment should wait for the pending delivery, or make do with the last one."""
@@ -142,7 +158,7 @@ class Schedule(ABC, Generic[Memory]):
         """The pending deadline, or what takes its place if the same rule no longer has it."""
         return pending
 
-    def counts_in_any_order(self, pending: Due) -> bool:
+    def counts_out_of_order(self, pending: Due, delivered_at: datetime) -> bool:
         """Whether a delivery can still meet a deadline when a later one was recorded before it."""
         return False
 

@@ -5,11 +5,12 @@ from datetime import timedelta
 import pytest
 
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.sources.skips import skip_source
+from airflow_timeliness.ledger.sources.skips import cancel_skip, skip_source
 from airflow_timeliness.ledger.views.report import get_report
 from tests.support.world import DAILY, at
 
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
+SLOW = {"mode": "cron", "cron": "@hourly", "grace": "5 hours"}
 OFFICE = {"mode": "time_between", "interval": "20 minutes", "during": "mon-fri 09:00-17:00"}
 
 
@@ -19,7 +20,7 @@ def tally(world):
 
 
 def test_one_failed_run_among_slow_ones_is_missed_when_its_own_grace_is_over(world):
-    world.watch({"mode": "cron", "cron": "@hourly", "grace": "5 hours"}, "5 00:30")
+    world.watch(SLOW, "5 00:30")
     world.watch(DAILY, source="other")
     world.deliver("5 01:00", source="other")
     for hour in range(1, 12):
@@ -29,9 +30,47 @@ def test_one_failed_run_among_slow_ones_is_missed_when_its_own_grace_is_over(wor
             world.deliver(slot + 130 * MINUTE, task=world.run(slot, slot + HOUR))
     assert [(alert.kind, alert.deadline) for alert in world.alerts()] == [
         ("missed", at("5 08:00")),
-        ("arrived_late", at("5 08:00")),
+        ("resolved", at("5 08:00")),
     ]
     assert (world.standing().deadline, tally(world)) == (at("5 17:00"), (10, 1))
+
+
+@pytest.mark.parametrize(("hour", "kinds"), [(6, ["missed", "resolved"]), (1, ["arrived_late"])])
+def test_only_the_run_that_was_missed_arrives_late_also_before_a_sweep(local_world, hour, kinds):
+    local_world.watch(SLOW, "5 00:30")
+    local_world.deliver("5 06:00:20", task=local_world.run(at("5 00:00") + hour * HOUR))
+    local_world.sweep("5 06:00:40")
+    assert (local_world.kinds(), local_world.standing().deadline) == (kinds, at("5 07:00"))
+
+
+def test_a_skip_that_is_shorter_than_the_grace_leaves_the_slots_around_it(local_world):
+    local_world.watch(SLOW, "5 06:30")
+    skip_source(local_world.ledger, "orders", by="ada", start=at("5 12:00"), end=at("5 14:00"))
+    assert local_world.standing().deadline == at("5 15:00")
+    local_world.sweep("5 20:01")
+    assert tally(local_world) == (0, 3)
+
+
+def test_skipping_an_outage_leaves_the_slots_that_are_within_their_grace(local_world):
+    local_world.watch(SLOW, "5 00:30")
+    skip_source(local_world.go("5 07:10"), "orders", by="ada")
+    assert local_world.standing().deadline == at("5 08:00")
+
+
+def test_cancelling_a_skip_restores_a_slot_that_is_within_its_grace(local_world):
+    local_world.watch(DAILY | {"grace": "4 hours"})
+    skip = skip_source(local_world.ledger, "orders", by="ada", end=at("9 00:00"))
+    cancel_skip(local_world.go("7 07:00"), skip.id, by="ada")
+    assert local_world.standing().deadline == at("7 10:00")
+
+
+@pytest.mark.parametrize("has_delivered", [True, False])
+def test_a_new_rule_keeps_the_slots_that_are_within_its_grace(local_world, has_delivered):
+    local_world.watch(SLOW | {"grace": "10 hours"}, "5 00:30")
+    if has_delivered:
+        local_world.deliver("5 01:10")
+    assert local_world.watch(SLOW, "5 09:30").claimed == 0
+    assert local_world.standing().deadline == at("5 10:00")
 
 
 def test_a_late_batch_of_asset_events_does_not_hide_the_evenings_miss(world):

@@ -1,10 +1,12 @@
 import io
+from datetime import date, timedelta
 from pathlib import Path
 
 import pytest
 import yaml
 
 from airflow_timeliness.ledger.alerts.acknowledge import acknowledge
+from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.rulebook import get_rule
 from airflow_timeliness.ledger.sources.skips import cancel_skip, list_skips, skip_source
@@ -169,6 +171,29 @@ def test_a_dry_run_tells_what_would_change_and_changes_nothing(world):
     changes = take_in(world, text, dry_run=True)
     assert [(change.source, change.rule) for change in changes] == [("orders", "changed"), ("new", "added")]
     assert everything(world) == before
+
+
+def test_a_rule_in_force_that_is_too_long_to_import_is_left_out_with_a_warning(local_world):
+    days = ", ".join(str(date(2030, 1, 1) + timedelta(days=3 * number)) for number in range(2500))
+    local_world.watch(f"{{mode: daily, time: '06:00', holidays: [{days}]}}")
+    local_world.watch("broken")
+    local_world.watch(DAILY, source="other")
+    warnings = []
+    text = export(local_world, warn=warnings.append)
+    assert [change.source for change in take_in(elsewhere(local_world), text)] == ["other"]
+    assert "the limit is 32,000" in warnings[0]
+
+
+def test_a_damaged_stored_rule_stops_no_export(local_world):
+    local_world.watch(DAILY)
+    local_world.deliver("5 05:00")
+    with local_world.engine.begin() as db:
+        db.execute(tables.rule.update().values(body="{"))
+    warnings = []
+    text = export(local_world, history=True, warn=warnings.append)
+    there = elsewhere(local_world)
+    take_in(there, text)
+    assert (len(there.history()), there.standing().deadline, len(warnings)) == (1, at("6 06:00"), 1)
 
 
 def test_a_bad_rule_is_exported_as_the_last_good_one_with_a_warning(local_world):

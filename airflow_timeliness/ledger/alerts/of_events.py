@@ -25,6 +25,7 @@ OUTAGE_KINDS = (AlertKind.MISSED, AlertKind.STILL_MISSING, AlertKind.ESCALATED)
 """The alerts that stay open for as long as their outage does."""
 
 _WHY_RESOLVED = {
+    Ending.OVERTAKEN: "has delivered for a later slot",
     Ending.SKIPPED: "was skipped",
     Ending.DISABLED: "was disabled",
     Ending.RULE_CHANGED: "has a new rule",

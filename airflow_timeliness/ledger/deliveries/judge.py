@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import select
-
 from airflow_timeliness.ledger.airflow.variables import digest
-from airflow_timeliness.ledger.alerts.outages import stored_outage
 from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.deliveries.hindsight import revise_ended_outage
 from airflow_timeliness.ledger.sources.source import LockedSource
-from airflow_timeliness.ledger.sources.stored_state import latest_arrivals
-from airflow_timeliness.schedule.state import Judgement, SourceState
-from airflow_timeliness.schedule.terms import Arrival, Status, has_passed
+from airflow_timeliness.schedule.state import Judgement
+from airflow_timeliness.schedule.terms import Arrival, Status
 
 OUTCOMES_KEPT = 30
-_DELIVERIES_TO_REPLAY = 100
 
 
 def request_digest(*identity: object) -> str:
@@ -28,26 +23,12 @@ def deliver(source: LockedSource, arrival: Arrival, **facts: Any) -> dict[str, A
     state = source.state.completed(source.history, source.skips)
     source.state, judgement = state.deliver(arrival, source.skips, source.now)
     if judgement.status is Status.IN_TIME and arrival.at < source.stored["valid_from"]:
-        _withdraw_ended_outage(source, arrival)
+        judgement = revise_ended_outage(source, arrival, judgement)
     row = delivery_columns(arrival, judgement) | facts | {"source_id": source.id, "recorded_at": source.now}
     source.tx.db.execute(tables.delivery.insert(), row)
     source.columns["outcomes"] = with_outcome(source.columns["outcomes"], judgement.status)
     source.columns["last_dag_id"] = facts.get("dag_id") or source.columns["last_dag_id"]
     return row
-
-
-def _withdraw_ended_outage(source: LockedSource, arrival: Arrival) -> None:
-    """An outage that is already over may never have been one, had this delivery been known in time."""
-    tx, outage, rule = source.tx, tables.outage.c, source.state.rule
-    following = select(tables.outage).where(outage.source_id == source.id, ~has_passed(outage.deadline, arrival.at))
-    row = tx.db.execute(following.where(outage.withdrawn_at.is_(None)).order_by(outage.deadline).limit(1)).first()
-    if row is None or row.ended_at is None:
-        return
-    earlier = latest_arrivals(tx, source.id, rule, _DELIVERIES_TO_REPLAY, until=row.deadline)
-    before = SourceState.blank(rule, arrival.at).replayed(lambda *_: earlier, [])
-    after, _ = replace(before, due=stored_outage(row._mapping).due).deliver(arrival)
-    if not after.is_overdue(row.ended_at):
-        tx.db.execute(tables.outage.update().where(outage.id == row.id).values(withdrawn_at=source.now))
 
 
 def with_outcome(outcomes: str, status: Status) -> str:

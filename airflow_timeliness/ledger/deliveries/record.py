@@ -54,7 +54,7 @@ def _judge(source: LockedSource, request: Record, digest: str, run: Run | None) 
         outcome = _told(nothing)
     else:
         if counts:
-            source.state = source.state.watched_back_to(arrival.at, source.now)
+            source.state = source.state.watched_back_to(arrival.at, source.skips, source.now)
         facts = {"request_digest": digest, "row_count": request.rows, "data_version": request.data_version}
         outcome = deliver(source, arrival, **facts, **task)
         release_held_rule(source)

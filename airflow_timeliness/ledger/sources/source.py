@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 NO_RULE_YET = 0
 # Keeps a source watched from when its stored rule is found unreadable until its Variable has been read again.
-_STAND_IN_RULE = TimeBetween(interval=Span(exact=timedelta(days=1)))
+STAND_IN_RULE = TimeBetween(interval=Span(exact=timedelta(days=1)))
 
 _rule, _skip = tables.rule.c, tables.skip.c
 _RULES = select(_rule.id, _rule.body, _rule.has_variable).where(_rule.id.in_(bindparam("ids", expanding=True)))
@@ -76,7 +76,7 @@ class LockedSource:
         except Exception:
             log.exception("The stored rule of %r cannot be read. Its Variable is read again.", self.name)
             self.columns |= {"variable_fingerprint": "", "backend_fingerprint": None}
-            return stored_state(_STAND_IN_RULE, self.stored, outage)
+            return stored_state(STAND_IN_RULE, self.stored, outage)
         try:
             return with_memory(state, self.stored["memory"])
         except Exception:

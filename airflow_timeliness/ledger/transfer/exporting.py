@@ -20,8 +20,11 @@ from airflow_timeliness.ledger.sources.lending import discovery_of, is_watched, 
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.policies import policies_text
 from airflow_timeliness.ledger.sources.rulebook import rule_of
+from airflow_timeliness.ledger.sources.source import STAND_IN_RULE
+from airflow_timeliness.ledger.sources.stored_state import rule_columns
 from airflow_timeliness.ledger.transfer import entries
 from airflow_timeliness.ledger.transfer.entries import Entry
+from airflow_timeliness.rules.parsing import parse_rule, stored_rule
 from airflow_timeliness.rules.policies import parse_policies
 
 _PAGE = 2000
@@ -44,7 +47,7 @@ def export(ledger: Ledger, *, history: bool, warn: Callable[[str], None]) -> Ite
             discovery = _discovery(ledger, name) if history or rule is None else None
             yield entries.Source(source=name, rule=rule, skips=skips, discovery=discovery)
             if history and known:
-                yield from _history(ledger, name)
+                yield from _history(ledger, name, warn)
     if history:
         yield entries.End()
 
@@ -80,27 +83,40 @@ def _sources(tx: Transaction) -> dict[str, Row | None]:
 @reads
 def _rule_text(tx: Transaction, name: str, known: Row | None, warn: Callable[[str], None]) -> str | None:
     origin = known["variable_origin"] if known else None
-    in_force = json.dumps(json.loads(known["body"]), ensure_ascii=False) if known and known["has_variable"] else None
+
+    def in_force() -> str | None:
+        """A stored rule is not held to the limits of input, but the file is."""
+        if not (known and known["has_variable"]):
+            return None
+        try:
+            text = json.dumps(stored_rule(known["body"]).as_mapping(), ensure_ascii=False)
+            parse_rule(text)
+        except ValueError as error:
+            warn(f"The rule in force of {name!r} is left out, as it could not be imported: {error}")
+            return None
+        return text
+
     try:
         variable = variables.find(tx, name, origin)
         # This command may not have the API server's environment or backend.
         if origin in (Origin.BACKEND, Origin.ENVIRONMENT) and (variable is None or variable.origin != origin):
-            return in_force
+            return in_force()
         if variable:
             rule_of(name, variable, lent_to(tx, name, has_variable=True))
     except NoAnswer:
-        return in_force
+        return in_force()
     except ValueError as error:
-        warn(f"{error} {'The last valid rule is exported instead.' if in_force else 'It is left out.'}")
-        return in_force
+        last_valid = in_force()
+        warn(f"{error} {'The last valid rule is exported instead.' if last_valid else 'It is left out.'}")
+        return last_valid
     return variable.text if variable else None
 
 
-def _history(ledger: Ledger, name: str) -> Iterator[Entry]:
+def _history(ledger: Ledger, name: str, warn: Callable[[str], None]) -> Iterator[Entry]:
     # What is recorded while the export runs is left out, so that the rows fit the standing.
     source, open_outage, until = _snapshot(ledger, name)
     for row in _rows(ledger, tables.rule, source["id"]):
-        yield _entry(entries.RuleVersion, row)
+        yield _rule_version(name, row, warn)
     yield _entry(entries.PresentStanding, source)
     for row in _rows(ledger, tables.past_standing, source["id"], tables.past_standing.c.valid_until <= until):
         yield _entry(entries.PastStanding, row)
@@ -116,6 +132,15 @@ def _history(ledger: Ledger, name: str) -> Iterator[Entry]:
         # One that was closed while the export ran goes with the outage, which is open in it.
         closed_at = row["closed_at"] if row["closed_at"] and row["closed_at"] <= until else None
         yield _entry(entries.Alert, {**row, "closed_at": closed_at, "messages": _messages(ledger, row["id"])})
+
+
+def _rule_version(name: str, row: Row, warn: Callable[[str], None]) -> entries.RuleVersion:
+    """The history refers to it, so one that is damaged cannot be left out."""
+    try:
+        return _entry(entries.RuleVersion, row)
+    except ValueError:
+        warn(f"A stored rule of {name!r} is damaged. Its history has this in its place: {STAND_IN_RULE.in_words()}.")
+        return _entry(entries.RuleVersion, {**row, **rule_columns(STAND_IN_RULE, has_variable=row["has_variable"])})
 
 
 @writes
