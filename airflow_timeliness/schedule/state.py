@@ -1,8 +1,11 @@
-"""How one source stands, and all that can happen to it. The ledger, imports and ``replay`` share this."""
+"""How one source stands, and all that can happen to it. The ledger, imports and ``replay`` share this.
+
+What takes the deliveries of the past to work out, such as a change of the rule, is in ``from_history``.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Self
@@ -21,9 +24,6 @@ from airflow_timeliness.schedule.events import (
 from airflow_timeliness.schedule.modes import schedule_of
 from airflow_timeliness.schedule.outage import Ending, Outage
 from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Status, has_passed
-
-History = Callable[[Rule, int], Sequence[Arrival]]
-"""Gives so many of the source's latest deliveries that the rule does not ignore, oldest first."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class SourceState:
         if outage.alerted_at is None:
             state, outage = state._alerting(outage, now)
         elif outage.remind_at and _outside_skips(max(outage.remind_at, now), skips) == now:
-            outage = replace(outage, remind_at=_next_reminder(self.rule, outage, now))
+            outage = replace(outage, remind_at=next_reminder(self.rule, outage, now))
             state = state._telling(Reminder(outage, now))
         if self.rule.escalate and _escalates_at(self.rule, outage, now, skips) == now:
             outage = replace(outage, escalated_at=now)
@@ -157,7 +157,7 @@ class SourceState:
         if outage is None or outage.alerted_at is None or _outside_skips(now, skips) != now:
             return self
         outage = replace(outage, acknowledged_at=None)
-        outage = replace(outage, remind_at=_next_reminder(self.rule, outage, now))
+        outage = replace(outage, remind_at=next_reminder(self.rule, outage, now))
         return replace(self, outage=outage)._telling(ToldAnew(outage, now))
 
     def acknowledged(self, now: datetime) -> Self:
@@ -174,7 +174,7 @@ class SourceState:
         outage = outage.counted_until(now, self._advance, skips)
         if outage.alerted_at:
             outage = replace(
-                outage, alerted_at=min(outage.alerted_at, now), remind_at=_next_reminder(self.rule, outage, now)
+                outage, alerted_at=min(outage.alerted_at, now), remind_at=next_reminder(self.rule, outage, now)
             )
         return replace(self, outage=outage)
 
@@ -195,7 +195,7 @@ class SourceState:
             return self, Judgement(at, Status.IN_TIME, self.due, self.due, "A later delivery was recorded before it.")
 
         status = Status.DELAYED if self.is_overdue(at) else Status.IN_TIME
-        arrival, after_break = _among_breaks(arrival, last, self.since, skips)
+        arrival, after_break = among_breaks(arrival, last, self.since, skips)
         step = self.schedule.deliver(self.due, self.memory, arrival, after_break=after_break)
         state, open_due = self, self.due
         if status is Status.DELAYED and (outage := self.outage_until(at, skips)):
@@ -215,8 +215,8 @@ class SourceState:
         )
         if state.is_overdue(self.since):
             # A delivery can be older than the source, but nothing was due before watching began.
-            state = replace(state, due=self.due or step.due)._not_due_before(self.since)
-        state = state._past(skips)._outage_revised(Ending.WITHDRAWN, now or at, skips)
+            state = replace(state, due=self.due or step.due).not_due_before(self.since)
+        state = state.past(skips)._outage_revised(Ending.WITHDRAWN, now or at, skips)
         return state, Judgement(at, status, self.due, state.due, step.reason, met)
 
     def watched_back_to(self, at: datetime, skips: Sequence[Skip], now: datetime) -> Self:
@@ -235,75 +235,9 @@ class SourceState:
 
     def skipping(self, skips: Sequence[Skip], now: datetime) -> Self:
         """Move the pending deadline past every skip that covers it."""
-        return self.noticing(now)._past(skips)._outage_revised(Ending.SKIPPED, now, skips)
+        return self.noticing(now).past(skips)._outage_revised(Ending.SKIPPED, now, skips)
 
-    def restoring(self, history: History, skips: Sequence[Skip], now: datetime) -> Self:
-        """After a skip is cancelled: bring back its deadlines that are still ahead and that no delivery has met."""
-        if self.due is None or self.is_overdue(now):
-            return self
-        due = self._reworked(self.rule, self.since, history, skips)._open_at(now)._past(skips).due
-        return replace(self, due=due) if due and due.deadline < self.due.deadline else self
-
-    def relearning(self, skip: Skip, history: History, skips: Sequence[Skip], now: datetime) -> Self:
-        """After a skip is declared or cancelled: learn again, if it reaches back over deliveries.
-
-        That opens no outage and ends none, so the pending deadline stays where either it or the new one has passed.
-        """
-        if not self.has_learned_from(skip):
-            return self
-        replayed = self.replayed(history, skips)
-        keeps_deadline = self.is_overdue(now) or replayed.is_overdue(now)
-        return replace(self, memory=replayed.memory, due=self.due if keeps_deadline else replayed.due)
-
-    def has_learned_from(self, skip: Skip) -> bool:
-        last = self.last_delivered_at
-        return self.schedule.learns and self.due is not None and last is not None and skip.starts_at <= last
-
-    # Other rules and other histories
-
-    def completed(self, history: History, skips: Sequence[Skip]) -> Self:
-        """Fill in what an earlier version did not remember. The pending deadline stays."""
-        memory = self.schedule.completed(self.memory, lambda: self.replayed(history, skips).memory)
-        return self if memory is self.memory else replace(self, memory=memory)
-
-    def under(self, rule: Rule, history: History, skips: Sequence[Skip], now: datetime) -> Self:
-        """Change the rule. That opens no outage, and ends one only if the new rule would not have had it."""
-        if rule.schedule_keys() == self.rule.schedule_keys():
-            state = replace(self, rule=rule)
-        elif rule.enabled:
-            is_owed = self.due is not None and has_passed(self.due.expected_at, now)
-            goes_on = self.rule.enabled and (self.last_delivered_at is not None or is_owed)
-            successor = self._reworked(rule, self.since if goes_on else now, history, skips)
-            state = self._succeeded_by(successor, skips, now)
-        else:
-            ended = self.ending_outage(Ending.DISABLED, now, skips)
-            state = replace(
-                self.blank(rule, self.since),
-                status=self.status,
-                last_delivered_at=self.last_delivered_at,
-                warned_of=ended.warned_of,
-                events=ended.events,
-            )
-        outage = state.outage
-        if outage and outage.alerted_at and rule.remind_every != self.rule.remind_every:
-            return replace(state, outage=replace(outage, remind_at=_next_reminder(rule, outage, now)))
-        return state
-
-    def afresh(self, history: History, skips: Sequence[Skip], now: datetime) -> Self:
-        """Work everything out from the history, as for a new source. That opens no outage."""
-        return self.learning_from(self.replayed(history, skips), skips, now) if self.rule.enabled else self
-
-    def replayed(self, history: History, skips: Sequence[Skip]) -> Self:
-        """The state that the latest deliveries lead to, with no outage and nothing to tell."""
-        return self._replayed(self.rule, self.since, history, skips)
-
-    def learning_from(self, replayed: Self, skips: Sequence[Skip], now: datetime) -> Self:
-        """Take over the state that a fuller history leads to. An outage that it disproves is withdrawn; none opens."""
-        if not (self.due and self.is_overdue(now)):
-            return self.corrected_to(replayed._not_due_before(now)._past(skips), skips, now)
-        if replayed.due and replayed.due.deadline < self.due.deadline:
-            replayed = replace(replayed, due=self.due)
-        return self.corrected_to(replayed, skips, now)
+    # Steps that ``from_history`` and imports also take
 
     def corrected_to(self, right: Self, skips: Sequence[Skip], now: datetime) -> Self:
         """Take over another state as it is, even if it is overdue."""
@@ -328,6 +262,22 @@ class SourceState:
             outage = outage.counted_until(at, self._advance, skips)
         return replace(self, outage=None)._telling(OutageEnded(outage, at, ending))
 
+    def not_due_before(self, moment: datetime) -> Self:
+        if self.due is None or not self.is_overdue(moment):
+            return self
+        return replace(self, due=self._advance(self.due, moment))
+
+    def open_at(self, moment: datetime) -> Self:
+        """Unlike ``not_due_before``, it keeps a slot that has passed but is within its grace."""
+        if self.due is None or not self.is_overdue(moment):
+            return self
+        return replace(self, due=self.schedule.first_open(self.due, moment, self.memory))
+
+    def past(self, skips: Sequence[Skip]) -> Self:
+        """With the first deadline that no skip covers."""
+        due = self.due and self._clear_of(self.due, skips)
+        return self if due == self.due else replace(self, due=due, advice="")
+
     def _outage_revised(self, ending: Ending, now: datetime, skips: Sequence[Skip]) -> Self:
         """The pending deadline may have moved away from under the outage."""
         outage, due = self.outage, self.due
@@ -341,61 +291,12 @@ class SourceState:
         state = replace(self, outage=beginning).ending_outage(ending, ends_at, skips)
         return replace(state, outage=outage.restarting_at(due))
 
-    def _succeeded_by(self, successor: Self, skips: Sequence[Skip], now: datetime) -> Self:
-        successor = replace(successor, warned_of=self.warned_of)
-        ahead = successor._open_at(now)._past(skips)
-        if successor.is_overdue(now) and self.is_overdue(now) and (outage := self.outage_until(now, skips)):
-            return replace(successor, due=self.due, outage=replace(outage, uncounted=ahead.due), events=self.events)
-        return replace(ahead, outage=None, events=self.ending_outage(Ending.RULE_CHANGED, now, skips).events)
-
-    def _reworked(self, rule: Rule, since: datetime, history: History, skips: Sequence[Skip]) -> Self:
-        """The state as it would be had the rule been in force."""
-        schedule = schedule_of(rule)
-        if rule.ignore_runs == self.rule.ignore_runs and (due := schedule.due_from(self.memory, self.schedule)):
-            return replace(self, rule=rule, schedule=schedule, due=due)._not_due_before(since)._past(skips)
-        return self._replayed(rule, since, history, skips)
-
-    def _replayed(self, rule: Rule, since: datetime, history: History, skips: Sequence[Skip]) -> Self:
-        arrivals = history(rule, schedule_of(rule).lookback)
-        state = self.blank(rule, min(since, arrivals[0].at) if arrivals else since)
-        has_started = False
-        lasts = [None, *(arrival.at for arrival in arrivals)]
-        earlier = [
-            _among_breaks(arrival, last, since, skips) for arrival, last in zip(arrivals[:-1], lasts, strict=False)
-        ]
-        if (memory := state.schedule.recall(earlier)) is not None:
-            state = replace(state, memory=memory, last_delivered_at=arrivals[-2].at)
-            has_started, arrivals = arrivals[-2].at >= since, arrivals[-1:]
-        for arrival in arrivals:
-            if not has_started and arrival.at > since:
-                state = state.restarted(since)._past(skips)
-            has_started = arrival.at >= since
-            state = state.deliver(arrival, skips)[0].without_events()
-        state = state if has_started else state.restarted(since)._past(skips)
-        last_delivered_at = state.last_delivered_at or self.last_delivered_at
-        return replace(state, since=since, status=self.status, last_delivered_at=last_delivered_at)
-
     def _still_due(self, now: datetime, skips: Sequence[Skip]) -> Self:
         """A stored deadline may have gone from the calendar since, through an upgrade or a newly declared holiday."""
         if self.outage or self.due is None or not self.is_overdue(now):
             return self
         due = self.schedule.still_due(self.due, self.memory)
-        return self if due == self.due else replace(self, due=due, advice="")._past(skips)
-
-    def _not_due_before(self, moment: datetime) -> Self:
-        if self.due is None or not self.is_overdue(moment):
-            return self
-        return replace(self, due=self._advance(self.due, moment))
-
-    def _open_at(self, moment: datetime) -> Self:
-        """Unlike ``_not_due_before``, it keeps a slot that has passed but is within its grace."""
-        if self.due is None or not self.is_overdue(moment):
-            return self
-        return replace(self, due=self.schedule.first_open(self.due, moment, self.memory))
-
-    def _past(self, skips: Sequence[Skip]) -> Self:
-        due = self.due and self._clear_of(self.due, skips)
-        return self if due == self.due else replace(self, due=due, advice="")
+        return self if due == self.due else replace(self, due=due, advice="").past(skips)
 
     def _clear_of(self, due: Due, skips: Sequence[Skip]) -> Due:
         while skip := next((skip for skip in skips if skip.covers(due)), None):
@@ -406,7 +307,7 @@ class SourceState:
         return self.schedule.advance(due, moment, self.memory)
 
     def _alerting(self, outage: Outage, now: datetime) -> tuple[Self, Outage]:
-        outage = replace(outage, alerted_at=now, remind_at=_next_reminder(self.rule, outage, now))
+        outage = replace(outage, alerted_at=now, remind_at=next_reminder(self.rule, outage, now))
         return replace(self, warned_of=None)._telling(Missed(outage, now)), outage
 
     def _unwarned(self, at: datetime, *, was_met: bool) -> Self:
@@ -418,7 +319,7 @@ class SourceState:
         return replace(self, events=(*self.events, event))
 
 
-def _next_reminder(rule: Rule, outage: Outage, now: datetime) -> datetime | None:
+def next_reminder(rule: Rule, outage: Outage, now: datetime) -> datetime | None:
     return rule.remind_every.added_to(now, rule.zone) if rule.remind_every and not outage.acknowledged_at else None
 
 
@@ -429,7 +330,7 @@ def _escalates_at(rule: Rule, outage: Outage, now: datetime, skips: Sequence[Ski
     return _outside_skips(max(rule.escalate.after.added_to(outage.due.deadline, rule.zone), now), skips)
 
 
-def _among_breaks(
+def among_breaks(
     arrival: Arrival, last: datetime | None, since: datetime, skips: Sequence[Skip]
 ) -> tuple[Arrival, bool]:
     """The arrival, marked if it lies in a skip, and whether a skip or a time of being disabled came since the last."""

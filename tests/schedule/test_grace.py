@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from airflow_timeliness.rules.parsing import parse_rule
+from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.state import SourceState
 from airflow_timeliness.schedule.terms import Arrival, Run
 
@@ -17,7 +18,7 @@ class Watch:
 
     def __init__(self, rule):
         since = MONDAY - MINUTE
-        self.state = SourceState.blank(parse_rule(rule), since).afresh(lambda *_: [], [], since)
+        self.state = from_history.afresh(SourceState.blank(parse_rule(rule), since), lambda *_: [], [], since)
         self.missed = []
 
     def deliver(self, at, run=None):
@@ -110,7 +111,7 @@ def test_adding_grace_to_a_running_source_keeps_its_open_slots():
     slots = [MONDAY + hour * HOUR for hour in range(200) if hour != 198]
     arrivals = [Arrival(slot + 130 * MINUTE, Run("scheduled", slot, slot + HOUR)) for slot in slots]
     state = Watch({"mode": "time_between", "interval": "1 year"}).state.deliver(arrivals[-1])[0]
-    state = state.under(parse_rule(SLOW), lambda _, count: arrivals[-count:], [], arrivals[-1].at)
+    state = from_history.with_rule(state, parse_rule(SLOW), lambda _, count: arrivals[-count:], [], arrivals[-1].at)
     assert state.due.deadline == MONDAY + (198 + 5) * HOUR
 
 

@@ -15,6 +15,7 @@ from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.ledger.sources.stored_state import latest_arrivals
 from airflow_timeliness.rules.parsing import stored_rule
+from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.state import SourceState
 
 _AT_ONCE = 200
@@ -54,4 +55,4 @@ def _state_under(source: LockedSource, body: str, outage: Mapping[Any, Any]) -> 
     if rule.schedule_keys() == source.state.rule.schedule_keys():
         return source.state
     arrivals = latest_arrivals(source.tx, source.id, rule, _AT_ONCE, until=outage["ended_at"])
-    return SourceState.blank(rule, outage["ended_at"]).replayed(lambda *_: arrivals, [])
+    return from_history.replayed(SourceState.blank(rule, outage["ended_at"]), lambda *_: arrivals, [])

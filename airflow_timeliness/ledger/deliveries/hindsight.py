@@ -10,6 +10,7 @@ from airflow_timeliness.ledger.alerts.outages import ended_outage_columns, store
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.ledger.sources.stored_state import latest_arrivals
+from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.events import OutageEnded
 from airflow_timeliness.schedule.outage import Ending
 from airflow_timeliness.schedule.state import Judgement, SourceState
@@ -30,7 +31,7 @@ def revise_ended_outage(source: LockedSource, arrival: Arrival, judgement: Judge
     if row is None:
         return judgement
     earlier = latest_arrivals(tx, source.id, rule, _DELIVERIES_TO_REPLAY, until=row.deadline)
-    before = SourceState.blank(rule, min(arrival.at, row.deadline)).replayed(lambda *_: earlier, skips)
+    before = from_history.replayed(SourceState.blank(rule, min(arrival.at, row.deadline)), lambda *_: earlier, skips)
     missed = stored_outage(row._mapping).due
     # The skip that ended the outage covers its deadlines, which were missed all the same.
     skips = [skip for skip in skips if not skip.covers(missed)]

@@ -8,6 +8,7 @@ from airflow_timeliness.ledger.airflow.variables import digest
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.deliveries.hindsight import revise_ended_outage
 from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.state import Judgement
 from airflow_timeliness.schedule.terms import Arrival, Status
 
@@ -20,7 +21,7 @@ def request_digest(*identity: object) -> str:
 
 def deliver(source: LockedSource, arrival: Arrival, **facts: Any) -> dict[str, Any]:
     """The arrival may lie in the past. ``facts`` are further columns of the delivery. Returns its row."""
-    state = source.state.completed(source.history, source.skips)
+    state = from_history.completed(source.state, source.history, source.skips)
     source.state, judgement = state.deliver(arrival, source.skips, source.now)
     if judgement.status is Status.IN_TIME and arrival.at < source.stored["valid_from"]:
         judgement = revise_ended_outage(source, arrival, judgement)

@@ -18,6 +18,7 @@ from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.ledger.transfer.history_import import deliveries_where, show_latest_outcomes
 from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery, not_yet_stored
+from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.state import Judgement, SourceState
 from airflow_timeliness.schedule.terms import Status
 
@@ -68,7 +69,9 @@ def _learn(source: LockedSource, first: PastDelivery, last: PastDelivery) -> Non
     if not live.rule.enabled:
         source.state = replace(live, last_delivered_at=max(last.at, live.last_delivered_at or last.at))
         return
-    learned = replace(SourceState.blank(live.rule, first.at), status=live.status).replayed(source.history, source.skips)
+    learned = from_history.replayed(
+        replace(SourceState.blank(live.rule, first.at), status=live.status), source.history, source.skips
+    )
     if (counted_at := learned.last_delivered_at) is None:
         return
     if counted_at < live.since and learned.is_overdue(live.since):
@@ -76,4 +79,4 @@ def _learn(source: LockedSource, first: PastDelivery, last: PastDelivery) -> Non
         learned = replace(learned, due=None).restarted(live.since)
     else:
         learned = replace(learned, since=min(live.since, counted_at))
-    source.state = live.learning_from(learned, source.skips, source.now)
+    source.state = from_history.learning_from(live, learned, source.skips, source.now)

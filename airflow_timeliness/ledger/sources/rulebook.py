@@ -25,6 +25,7 @@ from airflow_timeliness.ledger.sources.visibility import is_shown
 from airflow_timeliness.rules.layers import AIRFLOW, OWN, RETIRED, Layer, Merged, merge
 from airflow_timeliness.rules.models import Rule
 from airflow_timeliness.rules.parsing import keys_of
+from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.state import SourceState
 
 
@@ -141,7 +142,7 @@ def _put_in_force(source: LockedSource, rule: Rule, *, has_variable: bool, by: s
     if source.is_new:
         source.state = SourceState.blank(rule, now)
     else:
-        source.state = source.state.under(rule, source.history, source.skips, now)
+        source.state = from_history.with_rule(source.state, rule, source.history, source.skips, now)
     source.has_variable = has_variable
     if not rule.enabled:
         resolve_failures(source, "The source was disabled")

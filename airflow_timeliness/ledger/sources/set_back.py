@@ -12,6 +12,7 @@ from airflow_timeliness.ledger.db.clock import MOST_SKEW
 from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.outage import Ending
 from airflow_timeliness.schedule.terms import Status, has_passed
 
@@ -47,7 +48,7 @@ def set_back(tx: Transaction, name: str) -> None:
         if source.columns["valid_from"] > now and state.rule.enabled:
             last = state.last_delivered_at and min(state.last_delivered_at, now)
             clipped = replace(state, since=min(state.since, now), last_delivered_at=last)
-            state = state.corrected_to(clipped.replayed(source.history, source.skips), source.skips, now)
+            state = state.corrected_to(from_history.replayed(clipped, source.history, source.skips), source.skips, now)
         source.state = state.with_clock_set_back(now, source.skips)
         for column in ("valid_from", "first_seen_at", "changed_at", "followed_since"):
             source.columns[column] = source.columns[column] and min(source.columns[column], now)

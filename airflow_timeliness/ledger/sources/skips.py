@@ -20,6 +20,7 @@ from airflow_timeliness.ledger.sources.rulebook import catch_up, caught_up, foll
 from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.status import has_tag
+from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.terms import Skip
 
 LONGEST_SKIP = timedelta(days=731)
@@ -90,7 +91,7 @@ def declare(source: LockedSource, span: Skip, *, by: str, reason: str, batch: st
         raise LedgerError(f"A reason is text of at most {MAX_REASON_CHARS:,} characters.")
     source.skips = [*source.skips, span]
     source.state = source.state.skipping(source.skips, source.now)
-    source.state = source.state.relearning(span, source.history, source.skips, source.now)
+    source.state = from_history.relearning(source.state, span, source.history, source.skips, source.now)
     facts = {"starts_at": span.starts_at, "ends_at": span.ends_at, "reason": reason}
     airflow_tables.audit(source.tx, "skip_declared", by, source=source.name, **facts)
     facts |= {"declared_at": source.now, "declared_by": by, "batch": batch}
@@ -120,7 +121,7 @@ def span_of(source: LockedSource, start: datetime | None, end: datetime | None) 
         # Like a plain skip, one that is in force at once ends an outage.
         start = min(start or now, due.expected_at if due else now)
     span = Skip(start, end)
-    if end < now and not (due and span.covers(due)) and not source.state.has_learned_from(span):
+    if end < now and not (due and span.covers(due)) and not from_history.has_learned_from(source.state, span):
         raise NothingToSkip("The skip lies wholly in the past, where it changes nothing.")
     return span
 
@@ -146,9 +147,9 @@ def _cancel(tx: Transaction, skip_id: int, by: str) -> DeclaredSkip:
         update = tables.skip.update().where(_skip.id == skip_id, _skip.cancelled_at.is_(None))
         if tx.db.execute(update.values(cancelled_at=source.now, cancelled_by=by)).rowcount:
             follow_variable(source)
-            source.state = source.state.restoring(source.history, source.skips, source.now)
+            source.state = from_history.restoring(source.state, source.history, source.skips, source.now)
             span = Skip(found.starts_at, found.ends_at)
-            source.state = source.state.relearning(span, source.history, source.skips, source.now)
+            source.state = from_history.relearning(source.state, span, source.history, source.skips, source.now)
             airflow_tables.audit(tx, "skip_cancelled", by, source=source.name, skip=skip_id)
     return DeclaredSkip.model_validate(dict(tx.db.execute(this).mappings().one()))
 

@@ -21,6 +21,7 @@ from airflow_timeliness.ledger.db.transactions import Transaction
 from airflow_timeliness.ledger.sources.stored_state import latest_arrivals, rule_columns, stored_state, with_memory
 from airflow_timeliness.rules.models import Learned, Rule, TimeBetween
 from airflow_timeliness.rules.parsing import stored_rule
+from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.events import Event
 from airflow_timeliness.schedule.state import SourceState
 from airflow_timeliness.schedule.terms import Arrival, Skip
@@ -81,7 +82,7 @@ class LockedSource:
             return with_memory(state, self.stored["memory"])
         except Exception:
             log.exception("The stored memory of %r cannot be read. It is made again from the history.", self.name)
-            return replace(state, memory=state.replayed(self.history, self.skips).memory)
+            return replace(state, memory=from_history.replayed(state, self.history, self.skips).memory)
 
     @property
     def state(self) -> SourceState:
@@ -102,7 +103,7 @@ class LockedSource:
     def ensure_deadline(self) -> None:
         """A stated rule does not wait for a first delivery."""
         if self.is_new and self.state.due is None:
-            self.state = self.state.afresh(self.history, self.skips, self.now)
+            self.state = from_history.afresh(self.state, self.history, self.skips, self.now)
 
     def rule_id(self) -> int:
         """The stored version of the rule in force. Versions never change, as past standings refer to them."""

@@ -37,6 +37,7 @@ from airflow_timeliness.ledger.transfer.past_deliveries import (
     in_order,
     not_yet_stored,
 )
+from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.events import OutageEnded
 from airflow_timeliness.schedule.outage import Ending
 from airflow_timeliness.schedule.state import Judgement, SourceState
@@ -284,7 +285,7 @@ def _finish(
                 replayed, _ = replayed.deliver(delivery.arrival, source.skips)
             _take_over(source, replayed.without_events(), last_imported_at)
         else:
-            source.state = source.state.afresh(source.history, source.skips, source.now)
+            source.state = from_history.afresh(source.state, source.history, source.skips, source.now)
 
         show_latest_outcomes(source)
         airflow_tables.audit(tx, "history_imported", by, source=source.name, deliveries=count)
@@ -301,7 +302,7 @@ def show_latest_outcomes(source: LockedSource) -> None:
 
 
 def _take_over(source: LockedSource, replayed: SourceState, last_imported_at: datetime) -> None:
-    """As ``SourceState.afresh``, which would replay under the lock."""
+    """As ``from_history.afresh``, which would replay under the lock."""
     live, now = source.state, source.now
     if live.last_delivered_at == replayed.last_delivered_at:
         replayed = replace(replayed, status=live.status)
@@ -312,4 +313,4 @@ def _take_over(source: LockedSource, replayed: SourceState, last_imported_at: da
         later = (outage.source_id == source.id, outage.ended_at > last_imported_at, outage.withdrawn_at.is_(None))
         if source.tx.db.scalar(select(outage.id).where(*later).limit(1)) is None:
             source.events += replayed.ending_outage(Ending.RESTARTED, now, source.skips).events
-    source.state = live.learning_from(replayed, source.skips, now)
+    source.state = from_history.learning_from(live, replayed, source.skips, now)

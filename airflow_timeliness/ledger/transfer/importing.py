@@ -34,6 +34,7 @@ from airflow_timeliness.ledger.transfer.pruning import retire_rule, rules_to_ret
 from airflow_timeliness.rules.layers import OWN, Layer, merge
 from airflow_timeliness.rules.parsing import keys_of
 from airflow_timeliness.rules.policies import parse_policies
+from airflow_timeliness.schedule import from_history
 
 
 @dataclass(frozen=True)
@@ -171,7 +172,7 @@ def _merge_rule_and_skips(tx: Transaction, entry: entries.Source, by: str) -> tu
             write_rule(source, entries.as_text(entry.rule) or "", by=by)
         source.ensure_deadline()
         if skips:
-            restored = source.state.restoring(source.history, source.skips, source.now)
+            restored = from_history.restoring(source.state, source.history, source.skips, source.now)
             source.state = restored.skipping(source.skips, source.now)
     return rule_change, len(skips)
 

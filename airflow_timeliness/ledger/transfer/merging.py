@@ -26,6 +26,7 @@ from airflow_timeliness.ledger.sources.stored_state import past_standing_row, ru
 from airflow_timeliness.ledger.transfer import entries
 from airflow_timeliness.ledger.transfer.new_rows import Destination
 from airflow_timeliness.rules.parsing import stored_rule
+from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.events import OutageEnded
 from airflow_timeliness.schedule.outage import Ending, Outage
 from airflow_timeliness.schedule.state import SourceState
@@ -259,9 +260,9 @@ def _carry_on(source: LockedSource, theirs: SourceState, *, is_behind: bool) -> 
         source.events += theirs.ending_outage(Ending.RESTARTED, ends_at, skips).events
         theirs = replace(theirs, outage=None)
     if is_behind:
-        source.state = own.afresh(source.history, skips, now)
+        source.state = from_history.afresh(own, source.history, skips, now)
         return
-    continued = theirs.under(own.rule, source.history, skips, now).skipping(skips, now)
+    continued = from_history.with_rule(theirs, own.rule, source.history, skips, now).skipping(skips, now)
     if own.outage and theirs.outage is None:
         source.state = own.corrected_to(continued, skips, now)
     else:

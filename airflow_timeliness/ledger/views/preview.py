@@ -20,6 +20,7 @@ from airflow_timeliness.ledger.sources.visibility import readable_dags
 from airflow_timeliness.rules.models import Rule
 from airflow_timeliness.rules.parsing import schedule_only
 from airflow_timeliness.rules.targets import AssetTarget, Target
+from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.backtest import Backtest, backtest
 from airflow_timeliness.schedule.state import SourceState
 from airflow_timeliness.schedule.terms import Arrival, Skip
@@ -81,9 +82,9 @@ def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
     source = unlocked(tx, name)
     trial = trial_in_force = None
     if source is None:
-        state = SourceState.blank(rule, now).afresh(lambda *_: [], [], now)
+        state = from_history.afresh(SourceState.blank(rule, now), lambda *_: [], [], now)
     else:
-        state = source.state.under(rule, source.history, source.skips, now)
+        state = from_history.with_rule(source.state, rule, source.history, source.skips, now)
         trial = _trial(source, rule)
         if trial and source.state.rule.schedule_keys() != rule.schedule_keys():
             trial_in_force = _trial(source, source.state.rule)
