@@ -28,7 +28,12 @@ RULES = st.sampled_from(
     [
         DAILY,
         DAILY | {"time": "18:00", "notify": ["finance"], "remind_every": "5 hours"},
-        {"mode": "cron", "cron": "0 */4 * * *", "grace": "9 hours"},
+        {
+            "mode": "cron",
+            "cron": "0 */4 * * *",
+            "grace": "9 hours",
+            "escalate": {"after": "3 hours", "notify": ["finance"]},
+        },
         {"mode": "time_between", "interval": "3 hours", "notify": CHANNELS},
         {"mode": "learned"},
         {"enabled": False},
@@ -58,6 +63,10 @@ class Stories(RuleBasedStateMachine):
     @rule(name=SOURCES, after=SPANS)
     def deliver(self, name, after):
         self.world.deliver(after, name)
+
+    @rule(name=SOURCES, after=SPANS, took=SPANS)
+    def deliver_from_a_scheduled_run(self, name, after, took):
+        self.world.deliver(after, name, task=self.world.run(self.world.now + after - took))
 
     @rule(name=SOURCES, after=SPANS, ago=SPANS)
     def report_a_delivery_late(self, name, after, ago):
@@ -113,7 +122,7 @@ class Stories(RuleBasedStateMachine):
     @invariant()
     def each_outage_has_at_most_one_missed_and_then_one_closing_alert(self):
         for outage, alerts in self.outages():
-            kinds = [alert.kind for alert in alerts if alert.kind != "still_missing"]
+            kinds = [alert.kind for alert in alerts if alert.kind not in ("still_missing", "escalated")]
             closing = "arrived_late" if outage.ending == "delivered" else "resolved"
             if outage.alerted_at:
                 assert kinds == ["missed", closing][: 2 if outage.ended_at else 1]

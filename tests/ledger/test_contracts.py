@@ -41,6 +41,7 @@ def test_only_the_run_that_was_missed_arrives_late_also_before_a_sweep(local_wor
     local_world.deliver("5 06:00:20", task=local_world.run(at("5 00:00") + hour * HOUR))
     local_world.sweep("5 06:00:40")
     assert (local_world.kinds(), local_world.standing().deadline) == (kinds, at("5 07:00"))
+    assert all(alert.closed_at for alert in local_world.alerts())
 
 
 def test_a_skip_that_is_shorter_than_the_grace_leaves_the_slots_around_it(local_world):

@@ -69,7 +69,8 @@ def test_deleting_removes_the_source_for_good(world):
     assert world.standing().mode == "daily"
     delete_source(world.ledger, "orders", by="ada")
     world.sweep("9 07:00")
-    assert (list_statuses(world.ledger), world.alerts()) == ([], [])
+    # Only the alert that is still to be sent outlives it.
+    assert (list_statuses(world.ledger), world.kinds()) == ([], ["arrived_late"])
 
 
 def test_an_unknown_source_is_named_with_a_similar_one(world):

@@ -34,6 +34,7 @@ def save(tx: Transaction, sources: Sequence[LockedSource]) -> None:
         source.rule_id()
     _save_outages(tx, sources)
     _raise_alerts(tx, sources)
+    _close_alerts_of_ended_outages(tx, sources)
     _save_rows(tx, sources)
 
 
@@ -86,16 +87,7 @@ def _outage_rows(source: LockedSource) -> Iterator[_OutageRow]:
 
 
 def _raise_alerts(tx: Transaction, sources: Sequence[LockedSource]) -> None:
-    ended = {
-        event.outage.id: source.now
-        for source in sources
-        for event in source.events
-        if isinstance(event, OutageEnded) and event.outage.id and event.outage.alerted_at
-    }
     alert = tables.alert.c
-    for outage_id, now in ended.items():
-        still_open = (alert.outage_id == outage_id, alert.closed_at.is_(None))
-        tx.db.execute(tables.alert.update().where(*still_open).values(closed_at=now))
     for source in sources:
         if source.stored["warned_of"] not in (None, source.state.warned_of):
             warning = (alert.source_id == source.id, alert.kind == AlertKind.AT_RISK.value, alert.closed_at.is_(None))
@@ -114,6 +106,20 @@ def _raise_alerts(tx: Transaction, sources: Sequence[LockedSource]) -> None:
             if new:
                 alerts.append((source.as_subject(), new))
     raise_alerts(tx, alerts)
+
+
+def _close_alerts_of_ended_outages(tx: Transaction, sources: Sequence[LockedSource]) -> None:
+    """After the raising, as an outage can be told and end under one lock."""
+    ended = {
+        event.outage.id: source.now
+        for source in sources
+        for event in source.events
+        if isinstance(event, OutageEnded) and event.outage.id and event.outage.alerted_at
+    }
+    alert = tables.alert.c
+    for outage_id, now in ended.items():
+        still_open = (alert.outage_id == outage_id, alert.closed_at.is_(None))
+        tx.db.execute(tables.alert.update().where(*still_open).values(closed_at=now))
 
 
 def _note_change(source: LockedSource) -> datetime:
