@@ -69,11 +69,13 @@ class Cause(BaseModel):
     def needs_a_person(self) -> bool:
         return self.kind in HALTS or self.kind in DEAD_ENDS
 
-    def in_words(self, zone: tzinfo, now: datetime) -> str:
+    def in_words(self, zone: tzinfo, now: datetime, *, has_caught_up: bool = False) -> str:
         """A clause with no full stop, such as "erp_extract.pull failed at 02:34 UTC"."""
         when = _when(self.at, zone, now) if self.at else ""
         lasted = duration_text(max((self.over_at or now) - (self.at or now), timedelta(0)))
         words = self._of_the_past(when, lasted, now) if self.over_at else self._of_the_present(when, lasted, now)
+        if self.over_at and not has_caught_up:
+            words += ", and the work is catching up"
         return f"{self.late_upstream} is late: {words}" if self.late_upstream else words
 
     @property
@@ -140,7 +142,7 @@ class Cause(BaseModel):
                 words = f"{self._awaited} came late"
             case _:
                 words = self._of_the_present(when, lasted, now)
-        return f"{words}, and the work is catching up"
+        return words
 
 
 def _when(moment: datetime, zone: tzinfo, now: datetime) -> str:

@@ -12,15 +12,17 @@ class Member(NamedTuple):
     """A source in an incident that is still out, or warned of."""
 
     leads: bool
-    """The trouble was its own. The incident is about this source, and follows its cause wherever that goes."""
+    """The trouble was its own, so the incident is about this source."""
     root_before: Node
     root: Node | None
     """None if it could not be worked out."""
+    is_own_root: bool = False
+    """The trouble is still its own."""
 
 
 def root_of(members: Iterable[Member], root_before: Node) -> Node:
-    """Of their incident."""
-    return next((member.root for member in members if member.leads and member.root), root_before)
+    """Of their incident. It takes on no trouble from further upstream, whose other sources would join it untold."""
+    return next((one.root for one in members if one.leads and one.is_own_root and one.root), root_before)
 
 
 def stays(member: Member, incident_root: Node, *, has_lead: bool) -> bool:

@@ -86,7 +86,8 @@ class Walk:
                 ways.append(after_dead_end(blocked(empty), way) if empty and not way.is_under_way else way)
         outline = self.graph.sources.get(node.name)
         upstreams = outline.depends_on if outline else ()
-        owed = [Node("source", name) for name in upstreams if self._owes(name, source.deadline, source.recorded)]
+        needed = (name for name in upstreams if not self._has_done_without(name, source.recorded))
+        owed = [Node("source", name) for name in needed if self._owes(name, source.deadline, source.recorded)]
         needs = yield from self._each(owed)
         if ways:
             prospect = all_of([any_of(ways), *(need for need in needs if need.troubles)])
@@ -111,6 +112,11 @@ class Walk:
             if task.state is State.SUCCESS and not has_recorded and run.run_type not in source.ignore_runs:
                 return _cause(CauseKind.NO_ROWS, maker, run, task.ended_at)
         return None
+
+    def _has_done_without(self, name: str, successes: Sequence[datetime]) -> bool:
+        """Whether something has succeeded (newest first) since the source fell overdue, and so is not held up by it."""
+        deadline = self.facts.source(name).deadline
+        return bool(deadline and successes and successes[0] > deadline)
 
     def _owes(self, name: str, needed_at: datetime | None, successes: Sequence[datetime]) -> bool:
         """Whether what last succeeded at those times still lacks a delivery of the source, for its work at this one."""
@@ -342,12 +348,19 @@ class Walk:
 
     def _troubled_inlets(self, tasks: Iterable[Node]) -> Generator[Question, Prospect, list[Prospect]]:
         """Airflow does not wait for an inlet, so one counts only while something is wrong with it."""
-        found = []
+        stuck = []
         for node in tasks:
-            for inlet in (yield from self._each(self.graph.dag(node.name).task(node.task_id).inlets)):
-                found.append(still_in_the_way(inlet, self.facts.dag(node.name).successes(node.task_id), self.now))
-        stuck = (inlet for inlet in found if any(c.needs_a_person or c.kind is CauseKind.LATE for c in inlet.troubles))
-        return list(stuck)
+            for prospect in (yield from self._each(self.graph.dag(node.name).task(node.task_id).inlets)):
+                successes = self.facts.dag(node.name).successes(node.task_id)
+                inlet = still_in_the_way(prospect, successes, self.now)
+                if any(self._holds_up(cause, successes) for cause in inlet.troubles):
+                    stuck.append(inlet)
+        return stuck
+
+    def _holds_up(self, cause: Cause, successes: Sequence[datetime]) -> bool:
+        if cause.kind is CauseKind.LATE and cause.source:
+            return not self._has_done_without(cause.source, successes)
+        return cause.needs_a_person
 
     def _with_upstream(self, node: Node) -> list[Node]:
         upstream = self.graph.dag(node.name).task(node.task_id).upstream

@@ -6,6 +6,7 @@ from itertools import groupby
 import pytest
 from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
+from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import Asset
 
 from airflow_timeliness import Channel
@@ -16,7 +17,7 @@ from airflow_timeliness.ledger.views.health import health
 from tests.support.channels import Inbox
 from tests.support.monitor import monitor_of
 from tests.support.pipelines import MINUTE, Pipelines, chain_dag
-from tests.support.world import DAILY
+from tests.support.world import DAILY, at
 
 FAILURE = "erp_extract.pull failed at 02:34 UTC"
 TIMES = {"raw.erp": "04:00", "mart.sales": "05:00", "dashboard": "06:00"}
@@ -75,6 +76,7 @@ def test_each_channel_gets_one_opening_and_one_closing_and_a_template_one_for_ea
     opening, closing = inbox.messages
     assert opening.summary == f"raw.erp is late: {FAILURE}. It holds up 2 sources, 2 of them on this channel"
     assert closing.summary == "Resolved: the incident of raw.erp is over for 3 sources on this channel"
+    assert closing.cause == FAILURE
     assert (opening.cause, opening.cause_url.endswith("/tasks/pull")) == (FAILURE, True)
     for message in (opening, closing):
         assert (message.source, message.affected) == ("raw.erp", ["dashboard", "mart.sales"])
@@ -102,7 +104,9 @@ def test_reminders_and_the_escalation_are_per_incident(erp, run, inbox):
     mend_all(erp)
     run("07:41", pager=Channel(pager, group=True))
     assert [message.kind for message in pager.messages] == ["escalated", "arrived_late"]
-    assert pager.messages[0].summary.startswith(f"Escalated: raw.erp is late: {FAILURE}")
+    assert pager.messages[0].summary == (
+        f"Escalated: raw.erp is late: {FAILURE}. It holds up 2 sources, 2 of them on this channel"
+    )
 
 
 def test_one_acknowledgement_covers_those_that_are_out_by_then(erp, run, inbox, timeliness):
@@ -226,3 +230,60 @@ def test_an_opening_that_is_set_aside_hides_no_later_miss_and_leaves_nothing_ope
     inbox.refuses = lambda _: False
     monitor("5 09:00", default=channel)
     assert (inbox.told[-1], health(world.ledger).healthy) == (("raw.erp", "arrived_late"), True)
+
+
+def test_a_channel_for_escalations_stays_open_while_a_source_is_out_for_another_cause(erp, run):
+    for name, time in TIMES.items():
+        erp.watch(name, time, escalate={"after": "30 minutes", "notify": ["pager"]})
+    pager = Inbox()
+    channel = Channel(pager, group=True, kinds=["escalated", "resolved", "arrived_late"])
+    run("03:00", "06:31", pager=channel)
+    mend_extract(erp)
+    erp.run("marts", "5 07:00", build=("failed", 3))
+    run("07:04", pager=channel)
+    erp.run("board", erp.run("marts", "5 07:00", build=30), refresh=10)
+    run("07:41", pager=channel)
+    assert [(one.source, one.is_open) for one in pager.messages] == [
+        (source, is_open) for is_open in (True, False) for source in ("raw.erp", "mart.sales")
+    ]
+
+
+def test_an_old_outage_downstream_does_not_swallow_a_new_failure_upstream(erp, monitor, inbox):
+    channel = Channel(inbox, group=True)
+    erp.change("board", is_paused=True)
+    erp.run("marts", erp.run("erp_extract", "5 02:00", pull=20, publish=5), build=30)
+    monitor("5 06:01", default=channel)
+    erp.change("board", is_paused=False)
+    erp.run("erp_extract", "6 02:00", pull=("failed", 34))
+    for time in ("02:40", "04:01", "05:01"):
+        monitor(f"6 {time}", default=channel)
+    assert [(one.source, one.cause) for one in inbox.messages] == [
+        ("dashboard", "the DAG board is paused"),
+        ("raw.erp", FAILURE),
+    ]
+
+
+@pytest.mark.parametrize("tie", ["depends_on", "inlet"])
+def test_an_overdue_upstream_that_a_source_has_done_without_does_not_swallow_its_miss(pipelines, monitor, inbox, tie):
+    inlets = [Asset("feed")] * (tie == "inlet")
+    pipelines.deploy(chain_dag("job", None, lambda: EmptyOperator(task_id="read", inlets=inlets), writes="digest"))
+    pipelines.asset("feed")
+    pipelines.watch("feed")
+    pipelines.watch("digest", "08:00", depends_on=["feed"] * (tie == "depends_on"))
+    pipelines.world.sweep()
+    pipelines.run("job", "5 07:00", read=5)
+    for when in ("5 06:01", "5 08:01", "6 08:01"):
+        monitor(when, default=Channel(inbox, group=True))
+    assert inbox.told == [("feed", "missed"), ("digest", "missed")]
+
+
+def test_an_incident_keeps_its_cause_while_its_sources_wait_for_the_next_run(erp, monitor, inbox):
+    channel = Channel(inbox, group=True)
+    erp.change("erp_extract", is_paused=True)
+    monitor("5 06:01", default=channel)
+    erp.change("erp_extract", is_paused=False, next_dagrun_create_after=at("6 02:00"))
+    for when in ("5 07:00", "5 20:00"):
+        monitor(when, default=channel)
+    erp.run("board", erp.run("marts", erp.run("erp_extract", "6 02:00", pull=20, publish=5), build=30), refresh=10)
+    monitor("6 03:06", default=channel)
+    assert [one.cause for one in inbox.messages] == [f"the DAG erp_extract {verb} paused" for verb in ("is", "was")]

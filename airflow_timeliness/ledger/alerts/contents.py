@@ -49,7 +49,7 @@ def contents_of(tx: Transaction, bundles: Sequence[Bundle], request: Lease) -> l
             message = LeasedAlert.model_validate(vars(message) | _facts_of_rule(row, rules[row.rule_id]))
         with _unless_damaged(row, "cause"):
             if row.incident_id:
-                cause = shown_cause(row.cause, ZoneInfo(message.timezone), row.raised_at)
+                cause = shown_cause(row.cause, ZoneInfo(message.timezone), row.raised_at, is_over=not message.is_open)
                 message.cause, message.cause_url = cause.text, cause.url
         with _unless_damaged(row, "incident"):
             message = incidents.widened(message, bundle)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -34,7 +34,8 @@ def subjects_of(row: AnyRow, is_grouped: bool) -> list[str]:
 
 def bundled(tx: Transaction, rows: Sequence[AnyRow], request: Lease) -> tuple[list[Bundle], dict[int, Omission]]:
     """The messages to send, oldest first, and by id the rows that need none."""
-    incidents = heard_by(tx, request.channel, set(filter(None, map(incident_of, rows))) if request.group else ())
+    incident_ids = {id_ for row in rows for id_ in (incident_of(row), row.left_incident_id) if id_}
+    incidents = heard_by(tx, request.channel, incident_ids if request.group else ())
     bundles = []
     omitted = {}
     latest: dict[object, Bundle] = {}
@@ -46,7 +47,7 @@ def bundled(tx: Transaction, rows: Sequence[AnyRow], request: Lease) -> tuple[li
         heard = incidents[incident_id] if incident_id else Heard()
         key = incident_id or ("alert", row.id)
         waiting = latest.get(key)
-        is_wanted = request.kinds is None or not set(request.kinds).isdisjoint(_kinds(row, heard, request.group))
+        is_wanted = request.kinds is None or _is_of_kinds(row, request.kinds, incidents.get(row.left_incident_id))
         is_news = _is_news(row, heard, waiting) if incident_id else not waiting
         if is_wanted or is_closing(row):
             heard.take_in(row)
@@ -62,12 +63,13 @@ def bundled(tx: Transaction, rows: Sequence[AnyRow], request: Lease) -> tuple[li
     return bundles, omitted
 
 
-def _kinds(row: AnyRow, heard: Heard, is_grouped: bool) -> list[str]:
-    """What the row amounts to for this channel."""
+def _is_of_kinds(row: AnyRow, kinds: Collection[str], left_incident: Heard | None) -> bool:
     if row.for_left_incident:
-        return [AlertKind.RESOLVED]
-    opens = is_grouped and row.left_incident_id and row.kind == AlertKind.STILL_MISSING and not heard.gravity
-    return [row.kind, AlertKind.MISSED] if opens else [row.kind]
+        return AlertKind.RESOLVED in kinds
+    if left_incident and row.kind == AlertKind.STILL_MISSING:
+        # The old incident is about to be closed. A channel that knew the source to be out must go on knowing it.
+        return left_incident.is_out(row.source_name) or row.kind in kinds or AlertKind.MISSED in kinds
+    return row.kind in kinds
 
 
 def _is_news(row: AnyRow, heard: Heard, waiting: Bundle | None) -> bool:

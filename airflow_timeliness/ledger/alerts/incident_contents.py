@@ -98,6 +98,8 @@ def _sources_that_notify(tx: Transaction, source_ids: Sequence[int], channels: s
     for batch in batches(source_ids):
         for source_id, name, body in tx.db.execute(query.where(source.id.in_(batch))):
             with suppress(RuleError):
-                if not channels.isdisjoint(asked.casefold() for asked in stored_rule(body).notify):
+                keys = stored_rule(body)
+                asked = [*keys.notify, *(keys.escalate.notify if keys.escalate else ())]
+                if not channels.isdisjoint(channel.casefold() for channel in asked):
                     names[source_id] = name
     return names

@@ -29,7 +29,7 @@ _incident, _member = tables.incident.c, tables.incident_member.c
 _MEMBERS = (
     select(_member.id, _member.incident_id, _member.source_id, _member.outage_id, _member.leads)
     .add_columns(_member.root.label("root_before"), _outlook.root, _outlook.cause)
-    .add_columns(_outlook.root_source, _outlook.holds_up)
+    .add_columns(_outlook.root_source, _outlook.holds_up, _outlook.leads.label("is_own_root"))
     .add_columns((_source.outage_id.is_(None) & _source.warned_of.is_(None)).label("is_back"))
     .join_from(tables.incident_member, tables.source)
     .outerjoin(tables.outlook, _outlook.source_id == _member.source_id)
@@ -84,7 +84,7 @@ def _regroup(ledger: Ledger, now: datetime) -> int:
         of_members |= {row.id: {"left_at": now} for row in members[incident.id] if row.is_back}
         rows = [row for row in members[incident.id] if not row.is_back]
         views = [
-            Member(row.leads, Node.from_key(row.root_before), Node.from_key(row.root) if row.root else None)
+            Member(row.leads, Node.from_key(row.root_before), row.root and Node.from_key(row.root), row.is_own_root)
             for row in rows
         ]
         root = root_of(views, Node.from_key(incident.root))
@@ -114,8 +114,7 @@ def _changes_of(
     ledger: Ledger, incident: AnyRow, root: Node, members: Sequence[AnyRow], taken: set[str]
 ) -> dict[str, Any]:
     """Two incidents that turn out to have one root stay apart, as each has been told."""
-    telling = min((row for row in members if row.root == root.key), key=lambda row: not row.leads, default=None)
-    columns = incidents.described_by(telling._mapping) if telling else {}
+    columns = _description(incident, root, members)
     if root.key != incident.root and digest(root.key) not in taken:
         columns |= {"root": root.key, "open_root": digest(root.key)}
         taken.add(digest(root.key))
@@ -125,6 +124,20 @@ def _changes_of(
         if names := atlas.graph.sources_downstream([root]):
             changed["held_up"] = [atlas.watched[name].id for name in names if name != first]
     return changed
+
+
+def _description(incident: AnyRow, root: Node, members: Sequence[AnyRow]) -> dict[str, Any]:
+    """From its lead, or else from a source that has its root."""
+    able = (row for row in members if row.root == root.key or (row.leads and row.root))
+    if (telling := min(able, key=lambda row: not row.leads, default=None)) is None:
+        return {}
+    columns = incidents.described_by(telling._mapping)
+    if telling.root != root.key:
+        columns = {"cause": columns["cause"]}
+    if telling.cause.get("is_ordinary") and incident.cause and not incident.cause.get("is_ordinary"):
+        # The wait for the next run must not replace what went wrong.
+        del columns["cause"]
+    return columns
 
 
 @writes

@@ -19,6 +19,7 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches
 from airflow_timeliness.ledger.sources.visibility import readable_dags
 from airflow_timeliness.lineage.cause import Cause, CauseKind
+from airflow_timeliness.protocol import CLOSING_KINDS
 from airflow_timeliness.rules.parsing import stored_rule
 from airflow_timeliness.schedule.terms import has_passed
 
@@ -55,13 +56,17 @@ def dag_reader(tx: Transaction) -> Readable:
     return cache(lambda dag_id: bool(readable_dags(tx, [dag_id])))
 
 
-def shown_cause(stored: Any, zone: tzinfo, now: datetime, may_read: Readable | None = None) -> ShownCause:
+def shown_cause(
+    stored: Any, zone: tzinfo, now: datetime, may_read: Readable | None = None, *, is_over: bool = False
+) -> ShownCause:
+    """``is_over`` is for a closing alert or an incident that has ended."""
     cause = Cause.model_validate(stored or {"kind": CauseKind.UNKNOWN})
     of_sources = (dag_of_source(name) for name in (cause.source, cause.late_upstream) if name)
     dag_ids = [] if cause.kind is CauseKind.UNKNOWN else sorted(set(filter(None, [cause.dag_id, *of_sources])))
     if may_read and not all(map(may_read, dag_ids)):
         return ShownCause(kind=CauseKind.UNKNOWN, text="something is wrong in a DAG that you may not see")
-    return ShownCause(kind=cause.kind, text=cause.in_words(zone, now), url=_url(cause), dag_ids=dag_ids)
+    text = cause.in_words(zone, now, has_caught_up=is_over)
+    return ShownCause(kind=cause.kind, text=text, url=_url(cause), dag_ids=dag_ids)
 
 
 def zones_of(tx: Transaction, rule_ids: Iterable[int]) -> dict[int, tzinfo]:
@@ -81,7 +86,12 @@ def alert_causes(tx: Transaction, alerts: Sequence[Mapping[Any, Any]]) -> dict[i
     """By the id of each alert that belongs to an incident."""
     alerts = [alert for alert in alerts if alert["incident_id"]]
     zones, may_read = zones_of(tx, (alert["rule_id"] for alert in alerts if alert["cause"])), dag_reader(tx)
-    return {one["id"]: shown_cause(one["cause"], zones[one["rule_id"]], one["raised_at"], may_read) for one in alerts}
+    return {
+        one["id"]: shown_cause(
+            one["cause"], zones[one["rule_id"]], one["raised_at"], may_read, is_over=one["kind"] in CLOSING_KINDS
+        )
+        for one in alerts
+    }
 
 
 def headline(source_name: str, is_late: bool, cause_text: str) -> str:

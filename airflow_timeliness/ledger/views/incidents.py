@@ -89,12 +89,13 @@ def _described(tx: Transaction, rows: Sequence[AnyRow]) -> list[Incident]:
         its = [_member_of(member) for member in members[row.id]]
         left = [member.left_at for member in its if member.left_at]
         ended_at = row.ended_at or (max(left) if len(left) == len(its) else None)
+        zone = zones[members[row.id][0].rule_id]
         incident = Incident(
             id=row.id,
             opened_at=row.opened_at,
             ended_at=ended_at,
             source=row.source_name if is_shown(tx, row.source_name) else its[0].source,
-            cause=shown_cause(row.cause, zones[members[row.id][0].rule_id], ended_at or tx.now(), may_read),
+            cause=shown_cause(row.cause, zone, ended_at or tx.now(), may_read, is_over=bool(ended_at)),
             holds_up=row.holds_up,
             out=sum(member.is_out for member in its),
             warned=sum(member.is_warned for member in its),
