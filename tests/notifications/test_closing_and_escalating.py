@@ -7,6 +7,7 @@ import pytest
 from airflow_timeliness.ledger.alerts.acknowledge import acknowledge
 from airflow_timeliness.ledger.sources.delete import delete_source
 from airflow_timeliness.ledger.sources.skips import skip_source
+from airflow_timeliness.notifications.channel import Channel
 from airflow_timeliness.rules.parsing import RuleError, parse_rule
 from tests.support.channels import Inbox
 from tests.support.world import DAILY, at
@@ -110,3 +111,13 @@ def test_an_escalation_that_is_added_during_an_outage_counts_from_its_deadline(l
 def test_an_escalation_needs_a_time_and_channels(escalate):
     with pytest.raises(RuleError, match=r"escalate: .*\{after: 12 hours, notify: \[pager\]\}"):
         parse_rule(DAILY | {"escalate": escalate})
+
+
+@pytest.mark.parametrize("group", [False, True])
+def test_a_miss_that_a_later_run_ends_before_any_sweep_is_told_and_closed(local_world, monitor, group):
+    inbox = Inbox()
+    local_world.watch({"mode": "cron", "cron": "@hourly", "grace": "5 hours"}, "5 00:30")
+    local_world.deliver("5 06:00:20", task=local_world.run("5 06:00"))
+    monitor("5 06:00:40", default=Channel(inbox, group=group))
+    assert inbox.told == [("orders", "missed"), ("orders", "resolved")]
+    assert inbox.messages[0].event_key == inbox.messages[1].event_key

@@ -29,8 +29,8 @@ class Raised(NamedTuple):
 
 
 def write_messages(tx: Transaction, alerts: Sequence[Raised]) -> None:
-    messages = []
     for batch in batches(alerts):
+        messages = []
         heard = _who_heard(tx, [alert.row for alert in batch if _ends_something(alert.row)])
         for alert_id, row, asked_for in batch:
             earlier = (
@@ -40,8 +40,11 @@ def write_messages(tx: Transaction, alerts: Sequence[Raised]) -> None:
             messages += [message | {"channel": name} for name in _once_each([*asked_for, *earlier])]
             if row["left_incident_id"]:
                 messages += [message | {"channel": name, "for_left_incident": True} for name in _once_each(earlier)]
-    if messages:
-        tx.db.execute(tables.message.insert(), messages)
+            if row["outage_id"]:
+                # Its end may be among these alerts.
+                heard["outage", row["outage_id"]] += asked_for
+        if messages:
+            tx.db.execute(tables.message.insert(), messages)
 
 
 def _ends_something(row: Mapping[str, Any]) -> bool:
