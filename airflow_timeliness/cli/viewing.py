@@ -4,27 +4,31 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from airflow_timeliness.cli.terminal import command, moment, show, tell
+from airflow_timeliness.cli.terminal import command, moment, show, tell, warn
 from airflow_timeliness.ledger.alerts.listing import list_alerts
-from airflow_timeliness.ledger.db.transactions import airflow_ledger
-from airflow_timeliness.ledger.views.coverage import get_progress
+from airflow_timeliness.ledger.db.transactions import airflow_ledger, reads
+from airflow_timeliness.ledger.views.coverage import get_progress, policies_error
 from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.ledger.views.history import list_deliveries
-from airflow_timeliness.ledger.views.status import SourceStatus, get_status, list_statuses
+from airflow_timeliness.ledger.views.overview import OverviewRow, Selection, get_detail, list_rows
+from airflow_timeliness.schedule.terms import Status
 
 
 @command
 def status(args: Namespace) -> None:
     ledger, as_of = airflow_ledger(), moment(args.as_of, args)
+    standings: list[OverviewRow]
     if args.source is not None:
-        standings = [get_status(ledger, args.source, as_of=as_of)]
+        standings = [get_detail(ledger, args.source, as_of=as_of)]
     else:
-        standings = list_statuses(ledger, as_of=as_of, tag=args.tag)
-    standings.sort(key=lambda standing: (not standing.overdue, not standing.at_risk))
+        standings = list_rows(ledger, Selection(tag=args.tag), as_of=as_of)
     rows: list[dict[str, object]]
-    rows = [standing.model_dump() | {"rule": _rule_in_words(standing)} for standing in standings]
+    rows = [
+        standing.model_dump(include=set(OverviewRow.model_fields)) | {"rule": _rule_in_words(standing)}
+        for standing in standings
+    ]
     if args.output in ("table", "plain"):
-        rows = [row | {"cause": one.cause and one.cause.text} for row, one in zip(rows, standings, strict=True)]
+        rows = [row | _cells(one) for row, one in zip(rows, standings, strict=True)]
     columns = ["source", "status", "overdue", "last_delivered_at", "deadline", "rule", "at_risk", "eta", "cause"]
     show(rows, args, columns=columns)
 
@@ -34,16 +38,22 @@ def status(args: Namespace) -> None:
         if args.source and standing.key_origins:
             tell(f"Keys of its rule: {standing.origins_in_words()}.")
         if standing.rule_error:
-            tell(f"Warning: {standing.rule_error} The rule shown stays in force.")
+            warn(f"{standing.source}: {standing.rule_error} The rule shown stays in force.")
         if standing.advice and standing.overdue:
             tell(f"{standing.source}: {standing.advice}")
     if (progress := get_progress(ledger)).to_do:
         tell(f"Reading the past from Airflow: {progress.watched:,} sources done, {progress.to_do:,} to go.")
-    for problem in health(ledger).problems:
-        tell(f"Warning: {problem}")
+    for problem in filter(None, [reads(policies_error)(ledger), *health(ledger).problems]):
+        warn(problem)
 
 
-def _rule_in_words(standing: SourceStatus) -> str:
+def _cells(standing: OverviewRow) -> dict[str, object]:
+    """In a table, "In Time" would read as good news of a source that has a fault or has never delivered."""
+    status = standing.severity.in_words() if standing.status is Status.IN_TIME else standing.status
+    return {"status": status, "cause": standing.cause and standing.cause.text}
+
+
+def _rule_in_words(standing: OverviewRow) -> str:
     if standing.mode != "learned" or not standing.enabled:
         return standing.rule
     return f"{standing.rule}: {standing.explanation or 'no deadline before its first delivery'}"

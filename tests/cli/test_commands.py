@@ -3,6 +3,7 @@ import io
 import pytest
 import yaml
 
+from tests.support.estate import Estate
 from tests.support.world import DAILY
 
 
@@ -30,6 +31,24 @@ def test_status_warns_of_a_stopped_monitor_beside_its_output(orders, timeliness)
     orders.go("6 07:00")
     result = timeliness("status", "-o", "json")
     assert (len(result.json), "The monitor last ran 59 minutes ago" in result.err) == (1, True)
+
+
+def test_the_table_of_statuses_shows_no_fault_as_good_news(orders, timeliness):
+    for name, rule in {"broken": "mode: dayly", "fine": DAILY, "new": DAILY}.items():
+        orders.set_variable(name, rule)
+    Estate(orders).policies("- match: {dags: *}")
+    orders.deliver(source="fine")
+    orders.sweep()
+    result = timeliness("status")
+    assert [[cell.strip() for cell in line.split("|")[:2]] for line in result.out.splitlines()[2:]] == [
+        ["orders", "Delayed"],
+        ["broken", "Invalid rule"],
+        ["new", "No delivery yet"],
+        ["fine", "In Time"],
+    ]
+    assert "Warning: broken: Variable" in result.err
+    assert "Warning: Variable 'timeliness_policies'" in result.err
+    assert [row["source"] for row in timeliness("status", "--tag", "SHOP", "-o", "json").json] == ["orders"]
 
 
 def test_a_table_shows_names_as_they_are(local_world, timeliness):

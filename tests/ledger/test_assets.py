@@ -54,4 +54,4 @@ def test_mending_the_assets_name_ends_an_outage_that_was_none(world):
     world.asset_event("5 05:00")
     world.sweep("5 06:01")
     world.watch(DAILY | {"asset": "rates"}, "5 08:00")
-    assert (world.standing().overdue, world.kinds()) == (False, ["invalid_rule", "missed", "resolved"])
+    assert (world.standing().overdue, world.kinds()) == (False, ["invalid_rule", "missed", "resolved", "resolved"])

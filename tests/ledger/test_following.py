@@ -153,8 +153,8 @@ def test_a_uri_matches_as_the_dag_spells_it(world, estate):
     ("wrong", "right", "message"),
     [
         ({"asset": "ratez"}, {"asset": "rates"}, "no asset 'ratez'. Did you mean 'rates'?"),
-        ({"dag": "laod"}, {"dag": "load"}, "no DAG 'laod'. Did you mean 'load'?"),
-        ({"dag": "load", "task": "cpy"}, {"dag": "load", "task": "copy"}, "no task 'cpy'. Did you mean 'copy'?"),
+        ({"dag": "laod"}, {"dag": "load"}, "no DAG 'laod'. Nothing can"),
+        ({"dag": "load", "task": "cpy"}, {"dag": "load", "task": "copy"}, "no task 'cpy'. Nothing can"),
     ],
 )
 def test_a_name_that_airflow_does_not_know_is_reported_once(local_world, local, mode, wrong, right, message):

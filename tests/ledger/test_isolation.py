@@ -120,7 +120,7 @@ def test_a_source_whose_check_fails_is_told_once_shown_and_can_be_mended(world, 
         world.sweep()
     else:
         world.watch(DAILY)
-        assert (world.standing().rule_error, world.kinds("orders")) == (None, ["invalid_rule", "missed"])
+        assert (world.standing().rule_error, world.kinds("orders")) == (None, ["invalid_rule", "missed", "resolved"])
     assert all(alert.closed_at for alert in world.alerts() if alert.kind == "invalid_rule")
 
 

@@ -4,7 +4,9 @@ from airflow.providers.opsgenie.notifications.opsgenie import OpsgenieNotifier
 from airflow.providers.pagerduty.notifications.pagerduty import PagerdutyNotifier
 
 from airflow_timeliness import Channel
+from airflow_timeliness.ledger.sources.delete import delete_source
 from airflow_timeliness.ledger.views.health import health
+from tests.support.estate import Estate
 from tests.support.pagers import Opsgenie, PagerDuty
 from tests.support.world import DAILY
 
@@ -90,3 +92,18 @@ def test_a_failed_check_has_an_event_of_its_own_beside_the_sources_outage(local_
     check("6 07:00", "pass")
     monitor("6 07:01", default=pager.notifier())
     assert pager.open == {}
+
+
+def test_an_invalid_rule_is_one_event_until_it_is_mended_or_deleted(local_world, monitor, pager_duty):
+    estate = Estate(local_world)
+    for text in ("mode: dayly", "mode: daly"):
+        estate.policies(text)
+        for name in ("mended", "deleted"):
+            local_world.set_variable(name, text)
+        monitor(None, default=pager_duty.notifier())
+    assert len(pager_duty.open) == 3
+    estate.policies("[]")
+    local_world.set_variable("mended", DAILY)
+    delete_source(local_world.ledger, "deleted", by="ada")
+    monitor(None, default=pager_duty.notifier())
+    assert pager_duty.log == ["opened"] * 3 + ["closed"] * 3

@@ -137,9 +137,9 @@ def test_a_database_gives_the_same_answers_and_goes_on(migrated):
 
     migrated.watch({"mode": "daily", "time": "09:00"}, source="broken")
     migrated.watch({"asset": "rates"}, source="no such asset")
-    assert [alert.closed_at for name in ("broken", "no such asset") for alert in migrated.alerts(name)] == [
-        migrated.now
-    ] * 2
+    for name in ("broken", "no such asset"):
+        closed = [(alert.kind, alert.closed_at) for alert in migrated.alerts(name)]
+        assert closed == [("invalid_rule", migrated.now), ("resolved", migrated.now)]
 
 
 def test_the_results_of_checks_still_show_and_their_series_goes_on(engine, request, monkeypatch):

@@ -85,6 +85,7 @@ def test_nothing_tells_of_a_dag_that_the_user_may_not_read(op, estate, local_wor
     estate.dag("payroll_deleted")
     estate.policies(EVERYTHING + '  rule: {mode: daily, time: "06:00", tags: all}')
     local_world.set_variable("dag:payroll", DAILY | {"description": "payroll"})
+    local_world.set_variable("misspelt", DAILY | {"dag": "payrlol"})
     local_world.sweep()
     local_world.sweep("5 06:01")
     skip_source(local_world.ledger, "dag:payroll", by="ada", start=local_world.now, end=local_world.now.replace(day=9))
@@ -106,9 +107,7 @@ def test_nothing_tells_of_a_dag_that_the_user_may_not_read(op, estate, local_wor
         assert op.get(path, params=hidden).status_code == 404, path
     assert op.post("/api/v1/deliveries", json={"source": "dag:payroll"}).status_code == 404
     assert (
-        sum(op.get("/api/v1/summary").json()["counts"].values())
-        == op.get("/api/v1/report").json()["total_entries"]
-        == 2
+        op.get("/api/v1/summary").json()["counts"]["overdue"] == op.get("/api/v1/report").json()["total_entries"] == 3
     )
 
 

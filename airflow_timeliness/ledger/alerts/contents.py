@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import select
 
 from airflow_timeliness.common import addresses
+from airflow_timeliness.common.names import POLICIES_KEY
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.alerts.grouping import Bundle
 from airflow_timeliness.ledger.alerts.heard import incident_of, is_closing
@@ -94,8 +95,12 @@ def _bare(alert: AnyRow, paused_dags: set[str]) -> LeasedAlert:
 def _facts_of_rule(alert: AnyRow, stored: AnyRow) -> dict[str, object]:
     rule = stored_rule(stored.body)
     words = f"{stored.words}: {alert.explanation}" if alert.explanation else stored.words
+    if _is_about_its_rule(alert):
+        # The rule that was in force meanwhile says nothing of a mended one, nor of the policies.
+        is_relevant = alert.kind == AlertKind.INVALID_RULE and alert.source_name != POLICIES_KEY
+        words = f"{words} (in force until the Variable is mended)" if is_relevant else ""
     return {
-        "rule": f"{words} (in force until the Variable is mended)" if alert.kind == AlertKind.INVALID_RULE else words,
+        "rule": words,
         "timezone": rule.zone.name,
         "owner": rule.owner,
         "tags": rule.tags,
@@ -103,9 +108,16 @@ def _facts_of_rule(alert: AnyRow, stored: AnyRow) -> dict[str, object]:
     }
 
 
+def _is_about_its_rule(alert: AnyRow) -> bool:
+    return alert.deadline is None and alert.check_key is None
+
+
 def _event_key(alert: AnyRow) -> str:
     """A source has one warning or outage at a time, and the one turns into the other."""
-    subject = f"source {alert.source_name}" if alert.deadline else f"alert {alert.closes_id or alert.id}"
+    if alert.check_key:
+        subject = f"alert {alert.closes_id or alert.id}"
+    else:
+        subject = f"{'rule' if _is_about_its_rule(alert) else 'source'} {alert.source_name}"
     return "timeliness-" + hashlib.sha256(f"{addresses.airflow_url()} {subject}".encode()).hexdigest()[:32]
 
 

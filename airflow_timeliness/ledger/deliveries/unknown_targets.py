@@ -13,6 +13,7 @@ from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
 from airflow_timeliness.ledger.deliveries.following import followed
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.problems import Problem, clear_problem, report_problem
+from airflow_timeliness.rules.targets import AssetTarget
 
 # A rule may be deployed a little before the DAG that it names.
 _TIME_TO_APPEAR = timedelta(minutes=30)
@@ -45,7 +46,8 @@ def targets_to_check(tx: Transaction, due: Collection[str]) -> list[str]:
 def check_target(tx: Transaction, name: str) -> None:
     with locked(tx, name) as source:
         target = followed(source.columns)
-        if target and (unknown := unknown_targets(tx.db, [target])):
+        # Everybody who sees the source sees this text, so it names no DAG or task that Airflow may hide from them.
+        if target and (unknown := unknown_targets(tx.db, [target], hints=isinstance(target, AssetTarget))):
             about = source.columns["asset"] or repr(target)
             report_problem(source, Problem.UNKNOWN_NAME, f"{unknown[target]} Nothing can deliver it.", about=about)
         else:

@@ -15,6 +15,7 @@ from airflow_timeliness.ledger.db.transactions import Transaction, batches, writ
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.lending import remember_deleted
 from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.problems import Problem, clear_problem
 from airflow_timeliness.ledger.sources.rulebook import current_rule_text
 from airflow_timeliness.schedule.outage import Ending
 
@@ -30,6 +31,8 @@ def remove(tx: Transaction, name: str, *, by: str) -> None:
         raise LedgerError(f"The rule of {name!r} comes from the environment. Remove it there first.")
     with locked(tx, name) as source:
         resolve_failures(source, "The source was deleted")
+        for problem in Problem:
+            clear_problem(source, problem, why="was deleted")
         source.state = replace(source.state.ending_outage(Ending.DELETED, source.now, source.skips), due=None)
     _let_unsent_alerts_outlive(tx, source.id)
     tx.db.execute(tables.source.delete().where(tables.source.c.id == source.id))

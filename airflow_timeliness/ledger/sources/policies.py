@@ -14,6 +14,7 @@ from airflow_timeliness.ledger.alerts.create import NewAlert, Subject, raise_ale
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Ledger, Transaction, only_row, reads, writes
 from airflow_timeliness.ledger.errors import LedgerError
+from airflow_timeliness.ledger.sources.problems import mended
 from airflow_timeliness.ledger.sources.stored_state import rule_columns
 from airflow_timeliness.protocol import AlertKind
 from airflow_timeliness.rules.models import Learned
@@ -104,6 +105,8 @@ def _take(tx: Transaction, row: AnyRow, variable: RuleVariable | None, *, by: st
         _refuse(tx, row, variable, str(error))
         return
     _close_alert(tx, row)
+    if row.alert_id:
+        _raise_alert(tx, mended("The policies are valid again", row.alert_id))
     tx.db.execute(tables.policies.update().values(text=text, error=None, alert_id=None, **_seen(variable)))
     if text != row.text:
         airflow_tables.audit(tx, "policies_changed", by, policies=text)
@@ -118,16 +121,16 @@ def _refuse(tx: Transaction, row: AnyRow, variable: RuleVariable | None, problem
     error, alert_id = f"Variable {POLICIES_KEY!r}: {problem}"[:3000], row.alert_id
     if error != row.error:
         _close_alert(tx, row)
-        alert_id = _raise_alert(tx, f"{error} The last valid policies stay in force." if row.text else error)
+        detail = f"{error} The last valid policies stay in force." if row.text else error
+        alert_id = _raise_alert(tx, NewAlert(AlertKind.INVALID_RULE, "The policies are invalid", detail))
     tx.db.execute(tables.policies.update().values(error=error, alert_id=alert_id, **_seen(variable)))
 
 
-def _raise_alert(tx: Transaction, detail: str) -> int:
+def _raise_alert(tx: Transaction, alert: NewAlert) -> int:
     """It belongs to no source, and goes where a rule with no keys would send it."""
     rule, now = Learned(), tx.now()
     rule_id = tx.insert(tables.rule, seen_at=now, **rule_columns(rule, has_variable=False))
     nobody = dict.fromkeys(tables.source.c.keys()) | {"name": POLICIES_KEY, "rule_id": rule_id, "explanation": ""}
-    alert = NewAlert(AlertKind.INVALID_RULE, "The policies are invalid", detail)
     return raise_alerts(tx, [(Subject(nobody, rule.notify, now), alert)])[0]
 
 

@@ -39,8 +39,8 @@ def report_problem(source: LockedSource, kind: Problem, text: str, *, about: str
     """It is raised again only once it has been mended, or is ``about`` something else, such as another rule text."""
     db, its = source.tx.db, (_problem.source_id == source.id, _problem.kind == kind.value)
     if db.scalar(select(_problem.digest).where(*its)) != digest(about):
-        clear_problem(source, kind)
-        summary = _SUMMARIES[kind].format(source.name if source.name.isprintable() else repr(source.name))
+        _remove(source, kind)
+        summary = _SUMMARIES[kind].format(_printable_name(source))
         text = text[:_MOST_CHARS]
         alert_id = source.raise_alert(NewAlert(AlertKind.INVALID_RULE, summary, text))
         row = {"kind": kind.value, "digest": digest(about), "text": text, "alert_id": alert_id}
@@ -48,12 +48,32 @@ def report_problem(source: LockedSource, kind: Problem, text: str, *, about: str
     _show(source)
 
 
-def clear_problem(source: LockedSource, kind: Problem) -> None:
+def clear_problem(source: LockedSource, kind: Problem, *, why: str = "is watched as its rule says again") -> None:
+    """A pager has one event for all the problems of a source, so only the end of the last is told."""
+    alert_id = _remove(source, kind)
+    if alert_id and source.columns["rule_error"] is None:
+        source.raise_alert(mended(f"{_printable_name(source)} {why}", alert_id))
+
+
+def mended(summary: str, alert_id: int) -> NewAlert:
+    """Closes an ``invalid_rule`` on the channels that heard of it."""
+    return NewAlert(AlertKind.RESOLVED, summary, closes=True, channels=(), columns={"closes_id": alert_id})
+
+
+def _remove(source: LockedSource, kind: Problem) -> int | None:
+    """Returns the id of its alert."""
     db, its = source.tx.db, (_problem.source_id == source.id, _problem.kind == kind.value)
-    if found := db.execute(select(_problem.id, _problem.alert_id).where(*its)).first():
-        db.execute(tables.alert.update().where(tables.alert.c.id == found.alert_id).values(closed_at=source.now))
-        db.execute(tables.problem.delete().where(_problem.id == found.id))
-        _show(source)
+    if (found := db.execute(select(_problem.id, _problem.alert_id).where(*its)).first()) is None:
+        return None
+    db.execute(tables.alert.update().where(tables.alert.c.id == found.alert_id).values(closed_at=source.now))
+    db.execute(tables.problem.delete().where(_problem.id == found.id))
+    _show(source)
+    alert_id: int | None = found.alert_id
+    return alert_id
+
+
+def _printable_name(source: LockedSource) -> str:
+    return source.name if source.name.isprintable() else repr(source.name)
 
 
 def problem_text(source: LockedSource, kind: Problem) -> str | None:

@@ -90,8 +90,12 @@ def get_coverage(
         progress=_progress(tx),
         can_watch_all=any(not one.hindrance and not policies.makes(one.subject) for one in found),
         has_policies=bool(policies.entries),
-        policies_error=tx.db.scalar(select(tables.policies.c.error)),
+        policies_error=policies_error(tx),
     )
+
+
+def policies_error(tx: Transaction) -> str | None:
+    return tx.db.scalar(select(tables.policies.c.error))
 
 
 def _described(tx: Transaction, candidate: Candidate, *, is_picked: bool) -> Unwatched:

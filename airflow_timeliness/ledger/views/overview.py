@@ -54,6 +54,11 @@ class Severity(StrEnum):
     IN_TIME = "in_time"
     NOT_TRACKED = "not_tracked"
 
+    def in_words(self) -> str:
+        if self in (Severity.DELAYED, Severity.IN_TIME, Severity.NOT_TRACKED):
+            return Status[self.name].value
+        return "No delivery yet" if self is Severity.AWAITED else self.replace("_", " ").capitalize()
+
 
 _RANK = {severity: rank for rank, severity in enumerate(Severity)}
 
@@ -196,6 +201,15 @@ def get_overview(
 
     rows = tx.db.execute(_page(ranked, listed, limit, offset)).all() if offset < total else []
     return Overview(moment=moment, counts=counts, total_entries=total, sources=_listed(tx, rows, as_of, moment))
+
+
+@reads
+def list_rows(tx: Transaction, selection: Selection, *, as_of: datetime | None = None) -> list[OverviewRow]:
+    """All of them: the worst first, and then by name."""
+    moment, standing = viewed_moment(tx, as_of), standing_rows(as_of)
+    query = with_rule(standing).where(shown(tx, standing.c.name), *selection.conditions(standing.c.name, moment))
+    rows = _listed(tx, tx.db.execute(query).all(), as_of, moment)
+    return sorted(rows, key=lambda row: (_RANK[row.severity], row.source))
 
 
 def ranked_sources(tx: Transaction, selection: Selection, as_of: datetime | None, moment: datetime) -> Subquery:

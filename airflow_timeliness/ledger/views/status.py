@@ -172,11 +172,10 @@ def viewed_moment(tx: Transaction, as_of: datetime | None) -> datetime:
 
 
 @reads
-def list_statuses(tx: Transaction, *, as_of: datetime | None = None, tag: str | None = None) -> list[SourceStatus]:
+def list_statuses(tx: Transaction, *, as_of: datetime | None = None) -> list[SourceStatus]:
     """By name."""
     moment = viewed_moment(tx, as_of)
-    query = with_rule(standing_rows(as_of)).where(shown(tx, tables.source.c.name))
-    rows = tx.db.execute(query if tag is None else query.where(has_tag(tag)))
+    rows = tx.db.execute(with_rule(standing_rows(as_of)).where(shown(tx, tables.source.c.name)))
     found = sorted((SourceStatus.of(row, moment, is_past=bool(as_of)) for row in rows), key=lambda one: one.source)
     return found if as_of else with_outlooks(tx, found, moment)
 

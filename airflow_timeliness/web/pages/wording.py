@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from airflow_timeliness.common.durations import duration_text
 from airflow_timeliness.common.text import counted
+from airflow_timeliness.ledger.views.overview import Severity
 from airflow_timeliness.schedule.terms import Status
 
 _MARKS = {status: f'<i class="{status.name.lower()}"></i>' for status in Status}
@@ -96,6 +97,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "number": _number,
     "percent": _percent,
     "relative": _relative,
+    "severity": lambda value: Severity(value).in_words(),
     "strip": _strip,
     "time": _time,
     "time_text": _time_text,
