@@ -293,10 +293,12 @@ class SourceState:
 
     def _still_due(self, now: datetime, skips: Sequence[Skip]) -> Self:
         """A stored deadline may have gone from the calendar since, through an upgrade or a newly declared holiday."""
-        if self.outage or self.due is None or not self.is_overdue(now):
+        if self.due is None or not self.is_overdue(now) or (self.outage and self.outage.alerted_at):
             return self
         due = self.schedule.still_due(self.due, self.memory)
-        return self if due == self.due else replace(self, due=due, advice="").past(skips)
+        if due == self.due:
+            return self
+        return replace(self, due=due, advice="").past(skips)._outage_revised(Ending.WITHDRAWN, now, skips)
 
     def _clear_of(self, due: Due, skips: Sequence[Skip]) -> Due:
         while skip := next((skip for skip in skips if skip.covers(due)), None):

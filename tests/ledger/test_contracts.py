@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.sources.enable import set_enabled
 from airflow_timeliness.ledger.sources.skips import cancel_skip, skip_source
 from airflow_timeliness.ledger.views.report import get_report
 from tests.support.world import DAILY, at
@@ -103,6 +104,8 @@ def test_a_stored_deadline_that_the_calendar_no_longer_has_is_not_missed(world, 
     stored = {"expected_at": at(pending), "deadline": at(pending), "wake_at": at(pending), "memory": [60.0]}
     with world.engine.begin() as db:
         db.execute(tables.source.update().values(stored))
+    # A verb that comes before the sweep, and stores the outage.
+    set_enabled(world.go(at(pending) + MINUTE / 2), "orders", enabled=True, by="ada")
     for moment in (at(pending), at("2027-09-26T06:00")):
         world.sweep(moment + MINUTE)
     assert [(alert.kind, alert.deadline) for alert in world.alerts()] == [("missed", at(missed))]

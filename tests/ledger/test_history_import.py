@@ -159,7 +159,7 @@ def test_what_was_shown_while_the_source_was_watched_stays(world):
     assert [world.standing("10 13:00", as_of=moment) for moment in moments] == before
     assert list_deliveries(world.ledger, "orders", as_of=at("9 12:00"))[0].delivered_at == at("7 05:00")
     missed, resolved = world.alerts()
-    assert resolved.summary.startswith("orders was not late after all")
+    assert resolved.summary.startswith("orders is not overdue after all")
     assert (missed.closed_at, world.standing().deadline) == (at("10 12:00"), at("11 06:00"))
     assert_one_standing_at_a_time(world)
 

@@ -40,8 +40,8 @@ ENDINGS = {
     "disabling": (lambda world: world.set_variable("orders", {"enabled": False}), "resolved", "was disabled"),
     "a new rule": (lambda world: world.set_variable("orders", DAILY | {"time": "22:00"}), "resolved", "has a new rule"),
     "deleting": (lambda world: delete_source(world.ledger, "orders", by="ada"), "resolved", "was deleted"),
-    "a late report": (lambda world: world.asset_event("5 05:59:58"), "resolved", "was not late after all"),
-    "an import": (lambda world: load(world, "4 05:00", "5 00:00"), "resolved", "was not late after all"),
+    "a late report": (lambda world: world.asset_event("5 05:59:58"), "resolved", "is not overdue after all"),
+    "an import": (lambda world: load(world, "4 05:00", "5 00:00"), "resolved", "is not overdue after all"),
 }
 
 

@@ -31,7 +31,7 @@ _WHY_RESOLVED = {
     Ending.RULE_CHANGED: "has a new rule",
     Ending.DELETED: "was deleted",
     Ending.RESTARTED: "is watched anew",
-    Ending.WITHDRAWN: "was not late after all",
+    Ending.WITHDRAWN: "is not overdue after all",
 }
 
 
