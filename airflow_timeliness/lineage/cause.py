@@ -48,6 +48,7 @@ class Cause(BaseModel):
     run_id: str | None = None
     map_index: int = -1
     source: str | None = None
+    """With a task, the one of its several sources that it left out."""
     asset: str | None = None
     at: datetime | None = None
     """When it happened or began. For a run that is missing, when it is due; for a halted DAG, when it last worked."""
@@ -61,7 +62,7 @@ class Cause(BaseModel):
 
     @property
     def root(self) -> Node:
-        if self.dag_id:
+        if self.dag_id and not self.source:
             return Node("task", self.dag_id, self.task_id) if self.task_id else Node("dag", self.dag_id)
         return Node("asset", self.asset) if self.asset else Node("source", self.source or "")
 
@@ -108,7 +109,8 @@ class Cause(BaseModel):
             case CauseKind.SKIPPED:
                 return f"{self._subject} was skipped {when}".rstrip()
             case CauseKind.NO_ROWS:
-                return f"{self._subject} ran {when}".rstrip() + " and saw no new rows"
+                nothing = f"brought nothing new for {self.source}" if self.source else "saw no new rows"
+                return f"{self._subject} ran {when}".rstrip() + f" and {nothing}"
             case CauseKind.RETRYING:
                 return f"{self._subject} failed {when}".rstrip() + " and will be tried again"
             case CauseKind.RUNNING:

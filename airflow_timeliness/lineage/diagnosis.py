@@ -42,7 +42,7 @@ def diagnose(walk: Walk, name: str, earlier: Diagnosis | None = None) -> Diagnos
     earlier = earlier if earlier and earlier.deadline == source.deadline else None
 
     cause = _most_telling(walk, name, prospect, earlier)
-    is_explained = cause is not None and cause.root != Node("source", name)
+    is_explained = cause is not None and (cause.dag_id or cause.root != Node("source", name))
     found = Diagnosis(source.deadline, cause, cause.root) if cause and is_explained else None
     found = found or unexplained(name, source.deadline)
     if earlier and _is_catching_up(walk, name, earlier, found):

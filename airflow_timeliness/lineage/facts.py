@@ -34,6 +34,8 @@ class TaskFacts(NamedTuple):
     """While it is queued, since when."""
     ended_at: datetime | None = None
     map_index: int = -1
+    is_partly_through: bool = False
+    """Other instances of it have succeeded or were skipped."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from airflow_timeliness.lineage.outline import WHOLE_RUN, DagOutline, Node, SourceOutline, TaskOutline
@@ -67,6 +68,20 @@ class Graph:
     def watchers(self, node: Node) -> list[str]:
         """The sources that the asset or task delivers."""
         return self._watchers.get(node, [])
+
+    def shared_task(self, node: Node) -> Node | None:
+        """The task that makes it, if that makes several and can bring one without the others.
+
+        Such are a recorder of many sources, and a task whose assets come through an alias.
+        """
+        if node.kind == "asset":
+            aliases = self.makers(node)
+            tasks = {task for alias in aliases for task in self.makers(alias)}
+            return tasks.pop() if len(tasks) == 1 and all(alias.kind == "alias" for alias in aliases) else None
+        if node.kind == "task" and (watchers := self.watchers(node)):
+            recorded = (name for name in watchers if not self.sources[name].follows)
+            return node if len(list(islice(recorded, 2))) > 1 else None
+        return None
 
     def upstream(self, nodes: Iterable[Node]) -> list[Node]:
         """The nodes and all that they need, nearest first."""

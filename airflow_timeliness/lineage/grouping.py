@@ -16,13 +16,13 @@ class Member(NamedTuple):
     root_before: Node
     root: Node | None
     """None if it could not be worked out."""
-    is_own_root: bool = False
-    """The trouble is still its own."""
+    reaches_no_further: bool = False
+    """The trouble is still its own, and holds up no more sources than the incident has told of."""
 
 
 def root_of(members: Iterable[Member], root_before: Node) -> Node:
-    """Of their incident. It takes on no trouble from further upstream, whose other sources would join it untold."""
-    return next((one.root for one in members if one.leads and one.is_own_root and one.root), root_before)
+    """Of their incident. It takes on no trouble that reaches further, whose other sources would join it untold."""
+    return next((one.root for one in members if one.leads and one.reaches_no_further and one.root), root_before)
 
 
 def stays(member: Member, incident_root: Node, *, has_lead: bool) -> bool:

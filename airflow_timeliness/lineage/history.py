@@ -26,7 +26,7 @@ def task_lags(dag_id: str, dag: DagOutline, runs: Sequence[RunFacts]) -> Iterato
     for task_id, outline in dag.tasks.items():
         finished, cut_short, waits = [], [], []
         for run in runs:
-            state, started_at, ended_at, _ = run.task(task_id)
+            state, started_at, ended_at, *_ = run.task(task_id)
             if started_at and ended_at and state is State.FAILED:
                 cut_short.append(ended_at - started_at)
             elif started_at and ended_at and state is State.SUCCESS:

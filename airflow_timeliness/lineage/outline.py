@@ -67,6 +67,8 @@ class TaskOutline:
     """The DAG of which it creates a run."""
     records: tuple[str, ...] = ()
     """The sources whose deliveries it records."""
+    fails_after_recording: bool = False
+    """As dbt's recorder does whenever one of its sources is stale."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
-from airflow_timeliness.lineage.cause import Cause, CauseKind
+from airflow_timeliness.lineage.cause import HALTS, Cause, CauseKind
 from airflow_timeliness.lineage.estimates import Eta, Spread
 from airflow_timeliness.lineage.facts import Facts, RunFacts, State, TaskFacts
 from airflow_timeliness.lineage.graph import Graph
@@ -80,7 +80,9 @@ class Walk:
         source = self.facts.source(node.name)
         ways = []
         for maker in self.graph.makers(node):
-            if maker.kind == "task" or self.graph.makers(maker):
+            if shared := self.graph.shared_task(maker):
+                ways.append(self._for_one_of_many(node.name, shared, (yield (self._next, shared))))
+            elif maker.kind == "task" or self.graph.makers(maker):
                 way = yield (self._next, maker)
                 empty = self._saw_no_rows(node.name, maker)
                 ways.append(after_dead_end(blocked(empty), way) if empty and not way.is_under_way else way)
@@ -100,6 +102,22 @@ class Walk:
             late = Cause(kind=CauseKind.LATE, source=node.name, at=source.deadline)
             return prospect._replace(troubles=(prospect.ordinary_cause() or late,))
         return prospect._replace(waiting=prospect.waiting or Cause(kind=CauseKind.WAITING, source=node.name))
+
+    def _for_one_of_many(self, name: str, node: Node, way: Prospect) -> Prospect:
+        """A task that went through its sources and left one out is no common cause. It would hide the next of them."""
+        source, outline = self.facts.source(name), self.graph.dag(node.name).task(node.task_id)
+        runs = (run for run in self.facts.dag(node.name).runs if run.run_type not in source.ignore_runs)
+        run = next((run for run in runs if _went_through(node, outline, run)), None)
+        if run is None or (ended_at := run.task(node.task_id).ended_at) is None:
+            return way
+        newer = [cause for cause in way.troubles if cause.kind in HALTS or not cause.at or cause.at > ended_at]
+        began_at = run.task(WHOLE_RUN).started_at or run.due_at
+        has_time = bool(way.eta and source.deadline and way.eta.has_start and way.eta.likely <= source.deadline)
+        if newer or has_time or any(at >= began_at for at in source.recorded):
+            return way._replace(troubles=tuple(newer)) if newer or way.eta else unknown(self.now)
+        has_failed = run.task(node.task_id).state is State.FAILED and not outline.fails_after_recording
+        cause = _cause(CauseKind.FAILED if has_failed else CauseKind.NO_ROWS, node, run, ended_at)
+        return after_dead_end(blocked(cause.model_copy(update={"source": name})), way._replace(troubles=()))
 
     def _saw_no_rows(self, name: str, maker: Node) -> Cause | None:
         """A recorder that has tasks after it succeeds even then."""
@@ -153,7 +171,9 @@ class Walk:
         return Prospect(eta, waiting=None if lags.is_unusual(self.now - at) else behind)
 
     def _event(self, asset: Node) -> Step:
-        makers = self.graph.makers(asset) or [Node("source", name) for name in self.graph.watchers(asset)]
+        makers, watchers = self.graph.makers(asset), [Node("source", name) for name in self.graph.watchers(asset)]
+        if watchers and (not makers or self.graph.shared_task(asset)):
+            makers = watchers
         if not makers:
             return unknown(self.now, Cause(kind=CauseKind.WAITING, asset=asset.name))
         return any_of((yield from self._each(makers)))
@@ -365,6 +385,16 @@ class Walk:
     def _with_upstream(self, node: Node) -> list[Node]:
         upstream = self.graph.dag(node.name).task(node.task_id).upstream
         return [node, *(Node("task", node.name, task_id) for task_id in upstream)]
+
+
+def _went_through(node: Node, outline: TaskOutline, run: RunFacts) -> bool:
+    """Whether the task had its turn in the run, and did its work for at least some of its sources."""
+    task = run.task(node.task_id)
+    if task.state is State.FAILED:
+        return task.is_partly_through or outline.fails_after_recording
+    if task.state is State.SKIPPED:
+        return all(run.task(task_id).state is not State.SKIPPED for task_id in outline.upstream)
+    return task.state is State.SUCCESS
 
 
 def _met_at(condition: AssetCondition | Node, arrived: Mapping[Node, datetime]) -> datetime | None:

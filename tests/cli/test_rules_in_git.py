@@ -103,6 +103,20 @@ def test_pruning_ends_the_outage_keeps_the_history_and_can_be_undone(run, local_
     assert local_world.standing(source="clicks").deadline == at("5 08:30")
 
 
+def test_rules_that_one_import_replaces_with_a_policy_keep_their_outages(run, local_world):
+    estate = Estate(local_world)
+    estate.dag("load", tags=["finance"])
+    estate.dag("marts", outlets=["sales"])
+    local_world.set_variable("dag:load", DAILY)
+    local_world.watch(DAILY | {"asset": "sales"}, source="sales")
+    local_world.sweep("5 06:01")
+    policy = '{match: {dag_tags: finance, assets: "*"}, rule: {mode: daily, time: "06:00"}}'
+    assert run("import", f"{HEADER}---\npolicies: [{policy}]\n", "--prune").code == 0
+    local_world.sweep("5 06:02")
+    for name in ("dag:load", "sales"):
+        assert (local_world.kinds(name), local_world.standing(source=name).overdue) == (["missed"], True)
+
+
 def test_an_export_carries_the_policies_and_what_they_made(run, timeliness, local_world):
     def with_a_dag(world):
         estate = Estate(world)

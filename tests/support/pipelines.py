@@ -24,7 +24,8 @@ def chain_dag(dag_id, schedule, *tasks, writes=None):
     """Each task is an id, or a function that makes one. The last has the asset `writes` as its outlet."""
     with DAG(dag_id, schedule=schedule) as dag:
         made = [EmptyOperator(task_id=task) if isinstance(task, str) else task() for task in tasks]
-        made[-1].outlets = [Asset(writes)] if writes else made[-1].outlets
+        if writes:
+            made[-1].outlets = [Asset(writes)]
         chain(*made)
     return dag
 

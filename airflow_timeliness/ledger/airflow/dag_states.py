@@ -132,6 +132,8 @@ def _tasks(db: Connection, run_ids: Sequence[int]) -> dict[int, dict[str, TaskFa
 def _as_one(instances: Iterable[TaskFacts]) -> TaskFacts:
     """A mapped task whose instances are in different states. While it runs, it has done so since its first began."""
     telling, other = sorted(instances, key=lambda task: _RANK[task.state])
+    if other.is_partly_through or other.state in (State.SUCCESS, State.SKIPPED):
+        telling = telling._replace(is_partly_through=True)
     if telling.state is State.RUNNING and other.state is State.SUCCESS:
         return telling._replace(started_at=min(filter(None, (telling.started_at, other.started_at)), default=None))
     return telling

@@ -80,6 +80,7 @@ def _task(task: Mapping[str, Any], upstream: tuple[str, ...], name_of_uri: _Name
         awaits=tuple(awaits),
         triggers=triggers,
         records=tuple(records),
+        fails_after_recording=task["task_type"] == "RecordDbtFreshnessOperator",
     )
 
 

@@ -83,10 +83,7 @@ def _regroup(ledger: Ledger, now: datetime) -> int:
         # An import can end an outage with no alert, as the other Airflow has sent that.
         of_members |= {row.id: {"left_at": now} for row in members[incident.id] if row.is_back}
         rows = [row for row in members[incident.id] if not row.is_back]
-        views = [
-            Member(row.leads, Node.from_key(row.root_before), row.root and Node.from_key(row.root), row.is_own_root)
-            for row in rows
-        ]
+        views = [_as_member(row, incident) for row in rows]
         root = root_of(views, Node.from_key(incident.root))
         has_lead = any(row.leads and row.outage_id for row in rows)
         for row, member in zip(rows, views, strict=True):
@@ -99,6 +96,12 @@ def _regroup(ledger: Ledger, now: datetime) -> int:
     if of_incidents or of_members or not all(members[incident.id] for incident in open_incidents):
         _update(ledger, of_incidents, of_members)
     return _tell(ledger, leaving, lambda source: _moved(source, leaving[source.id], now))
+
+
+def _as_member(row: AnyRow, incident: AnyRow) -> Member:
+    # An incident whose cause could not be worked out does not know its reach.
+    reaches_no_further = bool(row.is_own_root) and (not incident.cause or row.holds_up <= incident.holds_up)
+    return Member(row.leads, Node.from_key(row.root_before), row.root and Node.from_key(row.root), reaches_no_further)
 
 
 @reads

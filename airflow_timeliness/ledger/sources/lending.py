@@ -14,7 +14,7 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction
 from airflow_timeliness.rules.layers import AIRFLOW, RETIRED, Layer
 from airflow_timeliness.rules.policies import Policies, Subject, parse_policies
-from airflow_timeliness.rules.targets import AssetTarget, Target
+from airflow_timeliness.rules.targets import AssetTarget, Target, target_of
 
 _RETIREMENT = Layer(RETIRED, {"enabled": False, "asset": None, "dag": None, "task": None})
 _DISCOVERY = select(tables.discovery).where(tables.discovery.c.name_digest == bindparam("digest"))
@@ -101,6 +101,14 @@ def remember_deleted(tx: Transaction, name: str, target: Target | None) -> None:
     for one in names:
         if one == name or not is_watched(discovery_of(tx, one)):
             remember(tx, one, Stage.DELETED)
+
+
+def remember_retired(tx: Transaction, name: str, target: Target | None) -> None:
+    """With what it follows, so that a policy which no survey has applied yet keeps it without a break."""
+    subject = _namesake(tx, name)
+    is_namesake = subject and target == target_of(subject.asset, subject.dag_id, None)
+    facts = {"dag_id": subject.dag_id, "asset": subject.asset, "tags": subject.dag_tags} if subject else {}
+    remember(tx, name, Stage.WATCHED, **facts if is_namesake else {})
 
 
 def forget(tx: Transaction, name: str) -> None:

@@ -17,7 +17,7 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
 from airflow_timeliness.ledger.deliveries.following import follow_target, record_unread
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
-from airflow_timeliness.ledger.sources.lending import Stage, forget, lent_digest, lent_to, remember
+from airflow_timeliness.ledger.sources.lending import forget, lent_digest, lent_to, remember_retired
 from airflow_timeliness.ledger.sources.lock import locked, unknown_source
 from airflow_timeliness.ledger.sources.problems import Problem, clear_problem, report_problem
 from airflow_timeliness.ledger.sources.source import LockedSource
@@ -123,7 +123,7 @@ def retire(source: LockedSource, *, by: str) -> None:
     """Take its Variable away. Unless a policy makes the source, nothing is due of it any more. Its history stays."""
     writable_rule_text(source.tx, source.name)
     airflow_tables.delete_variable(source.tx.db, variable_key(source.name))
-    remember(source.tx, source.name, Stage.WATCHED)
+    remember_retired(source.tx, source.name, source.state.rule.target)
     source.columns["variable_fingerprint"] = None
     _adopt(source, None, by=by, may_hold=False)
 

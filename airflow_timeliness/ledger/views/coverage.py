@@ -95,7 +95,8 @@ def get_coverage(
 
 
 def policies_error(tx: Transaction) -> str | None:
-    return tx.db.scalar(select(tables.policies.c.error))
+    error: str | None = tx.db.scalar(select(tables.policies.c.error))
+    return error
 
 
 def _described(tx: Transaction, candidate: Candidate, *, is_picked: bool) -> Unwatched:
