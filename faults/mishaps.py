@@ -137,7 +137,7 @@ def poison_a_source(cluster, traffic):
         its_outage = select(tables.outage).where(_outage.id == _source.outage_id, _source.name == "silent_0")
         outage = db.execute(its_outage).one()
         mend = tables.outage.update().where(_outage.id == outage.id)
-        db.execute(mend.values(missed=["damaged"]))
+        db.execute(mend.values(next_expected_at=outage.deadline, next_deadline=None))
         db.execute(tables.source.update().where(_source.id == outage.source_id).values(wake_at=outage.deadline))
     since = datetime.now(UTC)
     others = (_alert.kind == "missed", _alert.raised_at > since)
@@ -146,7 +146,7 @@ def poison_a_source(cluster, traffic):
     assert failures, "No sweep stumbled over the source"
     raised = _count(cluster, *others)
     with cluster.engine.begin() as db:
-        db.execute(mend.values(missed=outage.missed))
+        db.execute(mend.values(next_expected_at=outage.next_expected_at, next_deadline=outage.next_deadline))
     return f"sweeps logged {failures} errors over it, and meanwhile told of {raised} other misses"
 
 
