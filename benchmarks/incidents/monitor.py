@@ -129,7 +129,10 @@ class Monitor:
     def _regroup(self) -> None:
         by_incident = defaultdict(dict)
         for name, member in self.members.items():
-            by_incident[member.incident][name] = Member(member.leads, member.root, self.diagnoses[name].root)
+            root = self.diagnoses[name].root
+            first, others, is_its_own = self.graph.reach(root)
+            no_further = is_its_own and first == name and others <= self.graph.reach(member.incident.root).others
+            by_incident[member.incident][name] = Member(member.leads, member.root, root, no_further)
         for incident, members in by_incident.items():
             incident.root = root_of(members.values(), incident.root)
             for name, member in members.items():
