@@ -18,7 +18,8 @@ from airflow_timeliness.ledger.sources.rulebook import set_rule
 from airflow_timeliness.ledger.sources.skips import skip_source
 from airflow_timeliness.ledger.transfer.history_import import import_history
 from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery
-from airflow_timeliness.ledger.views.status import get_status, list_statuses
+from airflow_timeliness.ledger.views.overview import EVERY_SOURCE, list_rows
+from airflow_timeliness.ledger.views.status import get_status
 from airflow_timeliness.lineage.facts import State
 
 HERE = Path(__file__).parent
@@ -53,7 +54,7 @@ def seed(ledger: Ledger) -> None:
 
 def start_stories(ledger: Ledger) -> None:
     """Each gets its rules once its DAG has run, so that it plays the same on a slow machine."""
-    has_variable = {one.source: one.has_variable for one in list_statuses(ledger)}
+    has_variable = {one.source: one.has_variable for one in list_rows(ledger, EVERY_SOURCE)}
     if has_variable.get("partner_feed") is False:
         set_rule(ledger, "partner_feed", json.dumps(PARTNER_FEED), by="demo")
     if "raw.erp" not in has_variable and _extract_has_failed(ledger):

@@ -36,7 +36,7 @@ def dag_of_source(source: str) -> str | None:
 
 
 def is_valid_name(source: str) -> bool:
-    """As it stands. A Variable's key can hold any text."""
+    """Whether a source can have exactly this name. A Variable's key may hold anything."""
     try:
         return checked_name(source) == source
     except ValueError:
@@ -53,11 +53,3 @@ def checked_name(source: object) -> str:
     if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
         raise ValueError(f"The source name {name!r} holds a line break or another control character.")
     return name
-
-
-def is_a_name(text: str) -> bool:
-    """Whether a source can have exactly this name. A Variable's key may hold anything."""
-    try:
-        return checked_name(text) == text
-    except ValueError:
-        return False

@@ -159,11 +159,3 @@ EDITORS_ONLY = Depends(_editor_rights)
 
 EditorRights = Annotated[Rights, EDITORS_ONLY]
 """Of a user who may change something. Call ``require`` for the source that is about to be changed."""
-
-
-async def _editor_name(rights: EditorRights) -> str:
-    return rights.name
-
-
-Editor = Annotated[str, Depends(_editor_name)]
-"""The name of such a user, for a change that concerns no one source."""

@@ -19,10 +19,9 @@ from airflow_timeliness.ledger.sources.rulebook import retire, set_rule
 from airflow_timeliness.ledger.sweep import sweep
 from airflow_timeliness.ledger.views.coverage import get_coverage, get_progress
 from airflow_timeliness.ledger.views.overview import get_detail
-from airflow_timeliness.ledger.views.status import list_statuses
 from airflow_timeliness.protocol import Sweep, TaskTry
 from tests.support.estate import EVERYTHING, Estate
-from tests.support.world import DAILY, at
+from tests.support.world import DAILY, at, list_statuses
 
 BY_SIX = EVERYTHING + '  rule: {mode: daily, time: "06:00"}\n'
 

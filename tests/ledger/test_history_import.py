@@ -13,9 +13,8 @@ from airflow_timeliness.ledger.transfer import history_import
 from airflow_timeliness.ledger.transfer.history_import import import_history
 from airflow_timeliness.ledger.transfer.past_deliveries import LeftOut, PastDelivery, TooMany
 from airflow_timeliness.ledger.views.history import list_deliveries
-from airflow_timeliness.ledger.views.status import list_statuses
 from airflow_timeliness.rules.targets import AssetTarget
-from tests.support.world import DAILY, at
+from tests.support.world import DAILY, at, list_statuses
 
 DAY, MINUTE = timedelta(days=1), timedelta(minutes=1)
 LEARNED = {"mode": "learned"}

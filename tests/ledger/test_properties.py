@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from airflow_timeliness import replay
 from airflow_timeliness.ledger.sources.skips import cancel_skip, list_skips, skip_source
 from airflow_timeliness.ledger.views.history import list_deliveries
-from airflow_timeliness.ledger.views.status import list_statuses
 from tests.support.strategies import STARTS, gaps, histories, rules
-from tests.support.world import World
+from tests.support.world import World, list_statuses
 
 SECOND = timedelta(seconds=1)
 

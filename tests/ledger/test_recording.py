@@ -8,8 +8,7 @@ from airflow_timeliness.ledger.db.transactions import Ledger
 from airflow_timeliness.ledger.deliveries.record import record
 from airflow_timeliness.ledger.errors import NotFound, NotMigrated
 from airflow_timeliness.ledger.sources.delete import delete_source
-from airflow_timeliness.ledger.views.status import list_statuses
-from tests.support.world import DAILY, at
+from tests.support.world import DAILY, at, list_statuses
 
 
 def test_a_delivery_row_explains_its_status(world):

@@ -14,8 +14,7 @@ from airflow_timeliness.ledger.transfer import export_file, exporting
 from airflow_timeliness.ledger.transfer.history_import import import_history
 from airflow_timeliness.ledger.transfer.importing import import_file
 from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery
-from airflow_timeliness.ledger.views.status import list_statuses
-from tests.support.world import DAILY, World, at
+from tests.support.world import DAILY, World, at, list_statuses
 
 EVERY_KEY = """\
 # Comments travel too.

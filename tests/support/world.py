@@ -19,7 +19,8 @@ from airflow_timeliness.ledger.db.transactions import Ledger
 from airflow_timeliness.ledger.deliveries.record import record
 from airflow_timeliness.ledger.sweep import sweep
 from airflow_timeliness.ledger.views.history import list_deliveries
-from airflow_timeliness.ledger.views.status import get_status
+from airflow_timeliness.ledger.views.overview import EVERY_SOURCE, list_rows
+from airflow_timeliness.ledger.views.status import SourceStatus, get_status
 
 DAILY = {"mode": "daily", "time": "06:00"}
 
@@ -120,3 +121,9 @@ class World:
 
     def kinds(self, source=None):
         return [alert.kind for alert in self.alerts(source)]
+
+
+def list_statuses(ledger, as_of=None):
+    """What `status` lists, by name, and without what is being done about each source."""
+    rows = sorted(list_rows(ledger, EVERY_SOURCE, as_of=as_of), key=lambda row: row.source)
+    return [SourceStatus(**dict(row)) for row in rows]

@@ -19,8 +19,7 @@ from airflow_timeliness.ledger.db_manager import TimelinessDBManager
 from airflow_timeliness.ledger.transfer.importing import import_file
 from airflow_timeliness.ledger.views.checks import list_checks
 from airflow_timeliness.ledger.views.report import get_report
-from airflow_timeliness.ledger.views.status import list_statuses
-from tests.support.world import World, at
+from tests.support.world import World, at, list_statuses
 
 OLD = json.loads(gzip.decompress(Path(__file__).with_name("filled_by_0_1_0.json.gz").read_bytes()))
 CHANNELS = ["default", "finance"]

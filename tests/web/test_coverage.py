@@ -6,10 +6,9 @@ from airflow.models.dag import DagModel
 
 from airflow_timeliness.ledger.sources.delete import delete_source
 from airflow_timeliness.ledger.sources.skips import skip_source
-from airflow_timeliness.ledger.views.status import list_statuses
 from airflow_timeliness.web.app import create_app
 from tests.support.estate import EVERYTHING, Estate
-from tests.support.world import DAILY
+from tests.support.world import DAILY, list_statuses
 from tests.web.reading import soup_of, text_of
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Table, select
 
-from airflow_timeliness.common.names import POLICIES_KEY, is_a_name
+from airflow_timeliness.common.names import POLICIES_KEY, is_valid_name
 from airflow_timeliness.ledger.airflow import variables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.airflow.variables import Origin
@@ -37,7 +37,7 @@ def export(ledger: Ledger, *, history: bool, warn: Callable[[str], None]) -> Ite
     if policies := _policies(ledger, warn):
         yield entries.Policies(policies=policies)
     for name, known in _sources(ledger).items():
-        if not is_a_name(name):
+        if not is_valid_name(name):
             warn(f"{name!r} is no valid source name, and is left out.")
             continue
         rule = _rule_text(ledger, name, known, warn)

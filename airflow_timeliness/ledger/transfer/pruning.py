@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy import select
 
-from airflow_timeliness.common.names import POLICIES_KEY, is_a_name
+from airflow_timeliness.common.names import POLICIES_KEY, is_valid_name
 from airflow_timeliness.ledger.airflow import variables
 from airflow_timeliness.ledger.airflow.variables import Origin
 from airflow_timeliness.ledger.db import tables
@@ -27,7 +27,7 @@ def rules_to_retire(tx: Transaction, contents: Contents) -> tuple[dict[str, str 
         staying.append(f"{POLICIES_KEY}: The file has none, and those in force stay. To end them, add `policies: []`.")
     origins = dict(tx.db.execute(select(tables.source.c.name, tables.source.c.variable_origin)).all())
     retiring = {}
-    for name in filter(is_a_name, sorted({*origins, *variables.fingerprints(tx, origins)} - kept)):
+    for name in filter(is_valid_name, sorted({*origins, *variables.fingerprints(tx, origins)} - kept)):
         variable = variables.listed(tx, name)
         # This command may not have the API server's environment or backend.
         elsewhere = {origins.get(name), variable and variable.origin} - {None, Origin.DATABASE}

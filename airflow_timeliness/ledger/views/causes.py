@@ -26,16 +26,9 @@ from airflow_timeliness.schedule.terms import has_passed
 Readable = Callable[[str], bool]
 """Whether the reader may see the DAG with that id."""
 
-_source, _outlook, _member = tables.source.c, tables.outlook.c, tables.incident_member.c
+_source, _outlook = tables.source.c, tables.outlook.c
 
 HAS_OUTLOOK = (_outlook.source_id == _source.id) & (_outlook.deadline == _source.deadline)
-OPEN_INCIDENT_ID = (
-    select(_member.incident_id)
-    .where(_member.source_id == _source.id, _member.left_at.is_(None))
-    .correlate(tables.source)
-    .limit(1)
-    .scalar_subquery()
-)
 
 
 class ShownCause(BaseModel):

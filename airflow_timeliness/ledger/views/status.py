@@ -16,7 +16,6 @@ from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
 from airflow_timeliness.ledger.errors import LedgerError, NotFound
 from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.sources.stored_state import LONGEST_REACH, reach_span
-from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.causes import HAS_OUTLOOK, ShownCause, dag_reader, shown_cause, zones_of
 from airflow_timeliness.rules.layers import RETIRED
 from airflow_timeliness.schedule.terms import Status, has_passed
@@ -169,15 +168,6 @@ def viewed_moment(tx: Transaction, as_of: datetime | None) -> datetime:
     if as_of is not None and as_of < now - tx.ledger.retention:
         raise LedgerError(f"{as_of.isoformat()} is longer ago than history is kept ({tx.ledger.retention.days} days).")
     return as_of or now
-
-
-@reads
-def list_statuses(tx: Transaction, *, as_of: datetime | None = None) -> list[SourceStatus]:
-    """By name."""
-    moment = viewed_moment(tx, as_of)
-    rows = tx.db.execute(with_rule(standing_rows(as_of)).where(shown(tx, tables.source.c.name)))
-    found = sorted((SourceStatus.of(row, moment, is_past=bool(as_of)) for row in rows), key=lambda one: one.source)
-    return found if as_of else with_outlooks(tx, found, moment)
 
 
 @reads
