@@ -9,13 +9,14 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat, StrictInt
 
 from airflow_timeliness.common.names import checked_name
+from airflow_timeliness.common.text import NO_NUL
 
 TASK_ROUTES = "/tasks/v1"
 MOST_ALERTS_PER_LEASE = 1000
 PROTOCOL = 2
 
 SourceName = Annotated[str, AfterValidator(checked_name)]
-Identifier = Annotated[str, Field(min_length=1, max_length=250, pattern=r"^[^\x00]*$")]
+Identifier = Annotated[str, Field(min_length=1, max_length=250, pattern=NO_NUL)]
 RowCount = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
 Newest = StrictInt | Annotated[FiniteFloat, Field(strict=True)] | AwareDatetime
 

@@ -18,6 +18,7 @@ from airflow import settings
 from airflow.utils.providers_configuration_loader import providers_configuration_loaded
 from tabulate import tabulate
 
+from airflow_timeliness.common.text import printable
 from airflow_timeliness.common.times import read_moment, zone_name
 from airflow_timeliness.ledger.errors import LedgerError
 
@@ -45,7 +46,7 @@ def user() -> str:
 
 def tell(text: str) -> None:
     """Remarks go to standard error, which leaves standard output to be parsed."""
-    print(_printable(text), file=sys.stderr)
+    print(printable(text), file=sys.stderr)
 
 
 def warn(text: str) -> None:
@@ -88,9 +89,4 @@ def _cell(value: object, zone: tzinfo) -> str:
         return value.astimezone(zone).isoformat(timespec="seconds")
     if isinstance(value, timedelta):
         return str(timedelta(seconds=round(value.total_seconds())))
-    return "" if value is None else _printable(str(value))
-
-
-def _printable(text: str) -> str:
-    """Keep users' text from moving the cursor or breaking a row."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "" if value is None else printable(str(value))

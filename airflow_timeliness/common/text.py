@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+NO_NUL = r"^[^\x00]*$"
+"""The pattern for text that is stored, as PostgreSQL refuses a NUL character."""
 
 
 def quoted(value: object) -> str:
@@ -48,3 +52,12 @@ def listed(words: Iterable[str]) -> str:
 
 def ordinal(number: int) -> str:
     return f"{number}{'th' if 10 < number < 14 else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+
+
+def printable(text: str) -> str:
+    """Keep users' text from moving the cursor or breaking a row."""
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -14,6 +14,8 @@ import pendulum
 from airflow_timeliness.rules.days_off import DaysOff
 
 DAY = timedelta(days=1)
+SHORTEST_DAY = timedelta(hours=23)
+"""The one on which the clocks go forward."""
 # The rarest cron line, 29 February on a given weekday, comes round within this many days.
 _SEARCH_DAYS = 41 * 366
 

@@ -25,7 +25,7 @@ from pydantic import (
 
 from airflow_timeliness.common.durations import LONGEST_SPAN, Span
 from airflow_timeliness.common.names import checked_name
-from airflow_timeliness.common.text import counted, keyword, listed, ordinal
+from airflow_timeliness.common.text import NO_NUL, counted, keyword, listed, ordinal
 from airflow_timeliness.common.times import MONTHS, WEEKDAYS, clock_text, zone_name
 from airflow_timeliness.rules import calendars, cron
 from airflow_timeliness.rules.active_time import ActiveTime, Hours
@@ -34,7 +34,6 @@ from airflow_timeliness.rules.days_off import DaysOff
 from airflow_timeliness.rules.targets import Target, target_of
 from airflow_timeliness.rules.value_types import (
     AS_LIST,
-    NO_NUL,
     ON_ONE_LINE,
     AirflowId,
     BusinessDays,

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, GetCoreSchemaHandler, PlainSerializ
 from pydantic_core import core_schema
 
 from airflow_timeliness.common.durations import Span, read_duration, span
-from airflow_timeliness.common.text import items, one_of
+from airflow_timeliness.common.text import NO_NUL, items, one_of
 from airflow_timeliness.common.times import WEEKDAYS, clock_text, weekdays
 from airflow_timeliness.rules import values
 from airflow_timeliness.rules.active_time import MOST_STRETCHES, Hours, read_hours
@@ -22,7 +22,6 @@ from airflow_timeliness.rules.stored import Restore
 
 Schema = dict[str, Any]
 
-NO_NUL = r"^[^\x00]*$"
 AS_LIST = BeforeValidator(items)
 _SHORT_WEEKDAYS = [name[:3].lower() for name in WEEKDAYS]
 _TEXT: Schema = {"type": "string"}

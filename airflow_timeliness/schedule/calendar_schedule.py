@@ -14,13 +14,11 @@ from typing import Any, Self
 from airflow_timeliness.common.durations import Span
 from airflow_timeliness.common.text import counted
 from airflow_timeliness.common.times import moment_text
-from airflow_timeliness.rules.calendars import DAY, Calendar, instant, window_opens
+from airflow_timeliness.rules.calendars import DAY, SHORTEST_DAY, Calendar, instant, window_opens
 from airflow_timeliness.rules.models import CalendarRule
 from airflow_timeliness.schedule.calendar_memory import CalendarMemory
 from airflow_timeliness.schedule.terms import Arrival, Due, Run, Schedule, Skip, Step
 
-# Daylight saving brings the slots of two days this close.
-_SHORTEST_DAY = timedelta(hours=23)
 _LONGEST_BATCH = timedelta(minutes=5)
 _RUNS_WITH_A_SLOT = ("scheduled", "backfill")
 
@@ -171,7 +169,7 @@ class CalendarSchedule(Schedule[CalendarMemory]):
         return self._due(slot)
 
     def _window_opens(self, period: _Period) -> datetime:
-        if period.length < _SHORTEST_DAY:
+        if period.length < SHORTEST_DAY:
             return period.previous.expected_at
         return window_opens(period.previous.expected_at, period.due.expected_at, self.calendar.zone)
 
@@ -206,7 +204,7 @@ class CalendarSchedule(Schedule[CalendarMemory]):
     def _advice(self, came_at: datetime, period: _Period) -> str:
         local, previous = came_at.astimezone(self.calendar.zone), period.previous.deadline
         full_hour = came_at - timedelta(minutes=local.minute, seconds=local.second, microseconds=local.microsecond)
-        if previous < full_hour < previous + _SHORTEST_DAY:
+        if previous < full_hour < previous + SHORTEST_DAY:
             earliest = f"{local:%H}:00"
         else:
             hours = max(math.ceil((period.due.expected_at - came_at) / timedelta(hours=1)), 1)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time
 
 from airflow_timeliness.common.times import in_utc
+from airflow_timeliness.rules.calendars import SHORTEST_DAY
 from airflow_timeliness.schedule.state import SourceState
-
-# A day on which the clocks go forward is still a day.
-_SHORTEST_DAY = timedelta(hours=23)
 
 
 def is_stale(state: SourceState, newest: datetime, now: datetime) -> bool:
@@ -27,7 +25,7 @@ def is_stale(state: SourceState, newest: datetime, now: datetime) -> bool:
     if (following := state.schedule.start(covered_until, state.memory)) is None:
         return False
     period = state.schedule.advance(following, following.expected_at, state.memory).expected_at - following.expected_at
-    if period < _SHORTEST_DAY:
+    if period < SHORTEST_DAY:
         return now > max(covered_until + period, following.deadline)
     covered_until = end_of(date_of(covered_until))
     following = state.schedule.start(covered_until, state.memory) or following

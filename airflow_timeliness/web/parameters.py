@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from fastapi import Depends, Query
 from pydantic import BeforeValidator, Field
 
+from airflow_timeliness.common.text import NO_NUL
 from airflow_timeliness.common.times import read_moment, zone_name
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.views.overview import Selection, Severity
@@ -18,7 +19,7 @@ PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1000
 DEFAULT_PERIOD = timedelta(days=30)
 
-_Line = Annotated[str, Field(max_length=250, pattern=r"^[^\x00]*$")]
+_Line = Annotated[str, Field(max_length=250, pattern=NO_NUL)]
 _BLANK_IS_NONE = BeforeValidator(lambda value: value.strip() or None if isinstance(value, str) else value)
 
 Name = Annotated[_Line, Query(description="The source's name.")]

@@ -27,8 +27,8 @@ from sqlalchemy import create_engine, distinct, func, select
 
 from airflow_timeliness import monitor_dag, protocol
 from airflow_timeliness.common.names import variable_key
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger import sweep as sweeping
-from airflow_timeliness.ledger.airflow.variables import digest
 from airflow_timeliness.ledger.causes.examine import Examiner
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction

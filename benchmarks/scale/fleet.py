@@ -15,7 +15,7 @@ from sqlalchemy import Column, MetaData, String, Table, cast, create_engine, fun
 from sqlalchemy.schema import AddConstraint, DropConstraint
 
 from airflow_timeliness.common.names import variable_key
-from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.alerts.outages import ended_outage_columns
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.deliveries.judge import delivery_columns, with_outcome

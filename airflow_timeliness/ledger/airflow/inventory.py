@@ -12,8 +12,8 @@ from airflow.models.asset import DagScheduleAssetReference, TaskOutletAssetRefer
 from airflow.models.dag import DagTag
 from sqlalchemy import Connection, Select, Table, Text, exists, func, literal_column, or_, select
 
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.airflow import assets, runs
-from airflow_timeliness.ledger.airflow.variables import digest
 from airflow_timeliness.ledger.db.transactions import AnyRow, batches
 from airflow_timeliness.rules.targets import AssetTarget, DagTarget
 

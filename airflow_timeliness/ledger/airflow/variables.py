@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from airflow.models.crypto import get_fernet
 from sqlalchemy import Select, func, select
 
 from airflow_timeliness.common.names import VARIABLE_PREFIX, variable_key
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer, SecretsBackend
 from airflow_timeliness.ledger.db import tables
@@ -36,10 +36,6 @@ class RuleVariable:
     """Changes whenever the text does, and can be had without decrypting it."""
     text: str | None
     """None if it cannot be decrypted."""
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
 def _plain(origin: Origin, text: str) -> RuleVariable:

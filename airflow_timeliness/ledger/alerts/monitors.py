@@ -14,12 +14,12 @@ from airflow_timeliness.ledger.alerts.messages import (
     LONGEST_PAUSE_IF_SET_ASIDE,
 )
 from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.clock import MOST_SKEW_OF_SWEEPS
 from airflow_timeliness.ledger.db.transactions import Transaction, writes
 from airflow_timeliness.protocol import Lease, Sweep
 from airflow_timeliness.rules.models import DEFAULT_CHANNEL
 
 STALE_AFTER = timedelta(minutes=5)
-CLOCKS_DIFFER_BY = timedelta(minutes=1)
 _LAST_CHANNELS_KEPT_FOR = timedelta(days=7)
 
 _monitor = tables.monitor.c
@@ -55,7 +55,7 @@ def note_sweep(tx: Transaction, request: Sweep, now: datetime, backend_cursor: i
 def _pull_back_future_times(tx: Transaction) -> None:
     """A clock that was ahead has left times that would hold up messages, and keep a stopped monitor looking alive."""
     now = tx.now()
-    future = now + CLOCKS_DIFFER_BY
+    future = now + MOST_SKEW_OF_SWEEPS
     if not tx.db.scalar(_IS_ANY_AHEAD, {"future": future}):
         return
     monitors, messages = tables.monitor.update(), tables.message.update()

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import select
 
-from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.alerts import incidents
 from airflow_timeliness.ledger.causes.atlas import last_atlas
 from airflow_timeliness.ledger.db import tables

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.checks.result import CheckResult
 
 TASK_COLUMNS = ("dag_id", "run_id", "task_id", "map_index")

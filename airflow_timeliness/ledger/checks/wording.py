@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime, tzinfo
 
-from airflow_timeliness.common.text import counted
+from airflow_timeliness.common.text import counted, printable
 from airflow_timeliness.ledger.checks.result import CheckResult, Gap
 
 _MOST_GAPS = 10
@@ -47,4 +47,4 @@ def gap_time(moment: datetime, zone: tzinfo) -> str:
 
 
 def one_line(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text[:_LONGEST_TEXT])
+    return printable(text[:_LONGEST_TEXT])

@@ -12,6 +12,10 @@ from airflow_timeliness.ledger.db.transactions import Transaction, writes
 
 MOST_SKEW = timedelta(minutes=2)
 """By how much the clocks of two API servers may disagree before one counts as wrong."""
+MOST_SKEW_OF_SWEEPS = timedelta(minutes=1)
+"""The same for the times of sweeps and messages, where one that is ahead keeps a stopped monitor looking alive."""
+MOST_SKEW_OF_REPORTS = timedelta(seconds=30)
+"""A delivery that is dated up to so far ahead is taken to have come now. Beyond that, it is refused."""
 _JUMP = timedelta(hours=1)
 _clock = tables.clock.c
 

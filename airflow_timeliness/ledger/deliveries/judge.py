@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.deliveries.hindsight import revise_ended_outage
 from airflow_timeliness.ledger.sources.source import LockedSource

@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, or_, select
 
 from airflow_timeliness.common.times import in_utc
 from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.clock import MOST_SKEW_OF_REPORTS
 from airflow_timeliness.ledger.deliveries.judge import request_digest
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.source import LockedSource
@@ -20,7 +21,6 @@ from airflow_timeliness.protocol import Newest, Record, TaskTry
 from airflow_timeliness.schedule.first_look import is_stale
 from airflow_timeliness.schedule.terms import Status
 
-_CLOCK_SKEW = timedelta(seconds=30)
 # A zero, or seconds read as milliseconds, gives a time in 1970.
 _EARLIEST = datetime(1971, 1, 1, tzinfo=UTC)
 # Local times that are read as UTC lie up to 14 hours ahead, and forecasts further.
@@ -53,7 +53,7 @@ def time_of_delivery(request: Record, now: datetime) -> datetime:
     at = request.delivered_at
     if at is None:
         return now
-    if at > now + _CLOCK_SKEW:
+    if at > now + MOST_SKEW_OF_REPORTS:
         raise LedgerError(f"A delivery cannot be dated {_text(at)}, which is in the future: it is {_text(now)} now.")
     if at < _EARLIEST:
         raise LedgerError(f"A delivery cannot be dated {_text(at)}, which is before {_EARLIEST.year}.")

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable, Sequence
 from sqlalchemy import ColumnElement, select
 
 from airflow_timeliness.common.names import asset_source, dag_source
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.airflow import assets, news
-from airflow_timeliness.ledger.airflow.variables import digest
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, batches, only_row, reads, writes
 from airflow_timeliness.ledger.sources.lending import Stage

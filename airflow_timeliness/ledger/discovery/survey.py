@@ -8,8 +8,8 @@ from typing import Any
 from sqlalchemy import bindparam, exists, func, select
 
 from airflow_timeliness.common.names import asset_source
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.airflow import inventory
-from airflow_timeliness.ledger.airflow.variables import digest
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, only_row, reads, writes
 from airflow_timeliness.ledger.deliveries.past import LACKING_PAST

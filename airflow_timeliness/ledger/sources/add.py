@@ -7,9 +7,7 @@ from airflow_timeliness.ledger.airflow import teams
 from airflow_timeliness.ledger.db.transactions import Transaction, writes
 from airflow_timeliness.ledger.sources.delete import remove
 from airflow_timeliness.ledger.sources.lock import locked
-from airflow_timeliness.ledger.sources.rulebook import write_rule
-
-NO_VERSION = "none"
+from airflow_timeliness.ledger.sources.rulebook import NO_VERSION, write_rule
 
 
 @writes

@@ -8,8 +8,8 @@ from typing import Any
 from sqlalchemy import bindparam, select
 
 from airflow_timeliness.common.names import asset_source, dag_of_source, dag_source
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.airflow import inventory
-from airflow_timeliness.ledger.airflow.variables import digest
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction
 from airflow_timeliness.rules.layers import AIRFLOW, RETIRED, Layer

@@ -9,8 +9,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, select
 
-from airflow_timeliness.common.text import did_you_mean, quoted
-from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.common.text import did_you_mean, digest, quoted
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction
 from airflow_timeliness.ledger.errors import NotFound

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from sqlalchemy import select
 
-from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.alerts.create import NewAlert
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 
 from airflow_timeliness.common.names import POLICIES_KEY, checked_name, variable_key
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.airflow import airflow_tables, variables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.airflow.variables import Origin, RuleVariable
@@ -27,6 +28,9 @@ from airflow_timeliness.rules.models import Rule
 from airflow_timeliness.rules.parsing import keys_of
 from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.state import SourceState
+
+NO_VERSION = "none"
+"""The version of a rule that has no Variable."""
 
 
 @dataclass(frozen=True)
@@ -217,14 +221,14 @@ def get_rule(tx: Transaction, name: str) -> RuleText:
 def current_rule_text(tx: Transaction, name: str) -> RuleText:
     _require_shown(tx, name)
     source = tables.source.c
-    last_origin = tx.db.scalar(select(source.variable_origin).where(source.name_digest == variables.digest(name)))
+    last_origin = tx.db.scalar(select(source.variable_origin).where(source.name_digest == digest(name)))
     try:
         variable = variables.find(tx, name, last_origin)
     except NoAnswer:
         raise LedgerError(f"The secrets backend that holds the rule of {name!r} does not answer.") from None
     if variable is None:
-        return RuleText(None, None, "none")
-    return RuleText(variable.text, variable.origin, variables.digest(variable.text or ""))
+        return RuleText(None, None, NO_VERSION)
+    return RuleText(variable.text, variable.origin, digest(variable.text or ""))
 
 
 def writable_rule_text(tx: Transaction, name: str) -> RuleText:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from airflow_timeliness.common.text import NO_NUL
 from airflow_timeliness.common.times import in_utc
 from airflow_timeliness.ledger.deliveries.looks import Mark
 from airflow_timeliness.protocol import AlertKind, SourceName
@@ -19,11 +20,10 @@ from airflow_timeliness.schedule.terms import Status
 FORMAT_VERSION = 2
 READABLE_FORMATS = (1, 2)
 
-_NO_NUL = r"^[^\x00]*$"
 _YEARS = Field(ge=datetime(1900, 1, 1, tzinfo=UTC), le=datetime(9000, 1, 1, tzinfo=UTC))
 Moment = Annotated[AwareDatetime, _YEARS, AfterValidator(in_utc)]
-Name = Annotated[str, Field(max_length=250, pattern=_NO_NUL)]
-Text = Annotated[str, Field(max_length=65_535, pattern=_NO_NUL)]
+Name = Annotated[str, Field(max_length=250, pattern=NO_NUL)]
+Text = Annotated[str, Field(max_length=65_535, pattern=NO_NUL)]
 Digest = Annotated[str, Field(pattern="^[0-9a-z]{1,32}$")]
 Count = Annotated[int, Field(ge=0)]
 _LONGEST_OUTAGE = timedelta(days=100_000) // timedelta(microseconds=1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 
 from airflow_timeliness.common.names import variable_key
-from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 from airflow_timeliness.ledger.sources.lock import source_id

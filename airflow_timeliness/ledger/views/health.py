@@ -10,8 +10,9 @@ from sqlalchemy import distinct, func, select
 from airflow_timeliness.common.durations import duration_text
 from airflow_timeliness.common.text import counted
 from airflow_timeliness.ledger.alerts.messages import IS_SET_ASIDE, IS_WAITING
-from airflow_timeliness.ledger.alerts.monitors import CLOCKS_DIFFER_BY, STALE_AFTER
+from airflow_timeliness.ledger.alerts.monitors import STALE_AFTER
 from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.clock import MOST_SKEW_OF_SWEEPS
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 
 
@@ -47,7 +48,7 @@ def health(tx: Transaction) -> Health:
 def _of_monitors(sweeps: list[datetime], sweeps_with_channels: list[datetime], now: datetime) -> list[str]:
     if not sweeps:
         return ["The monitor has never run, so no alerts are raised. Add a DAG file with dag = monitor_dag()."]
-    if (ahead := max(sweeps) - now) > CLOCKS_DIFFER_BY:
+    if (ahead := max(sweeps) - now) > MOST_SKEW_OF_SWEEPS:
         return [f"The monitor last ran on a clock that was {duration_text(ahead)} ahead of this one."]
     if (idle := now - max(sweeps)) > STALE_AFTER:
         return [f"The monitor last ran {duration_text(idle)} ago, so no alerts are raised."]

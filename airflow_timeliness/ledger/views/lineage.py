@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy import case, select
 
 from airflow_timeliness.common import addresses
-from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.causes.atlas import current_atlas
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads

@@ -9,8 +9,7 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Select, Subquery, func, or_, select, union_all
 
-from airflow_timeliness.common.text import listed
-from airflow_timeliness.ledger.airflow.variables import digest
+from airflow_timeliness.common.text import digest, listed
 from airflow_timeliness.ledger.db import letter_case, tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
 from airflow_timeliness.ledger.errors import LedgerError, NotFound

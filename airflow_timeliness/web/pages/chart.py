@@ -19,11 +19,11 @@ from airflow_timeliness.ledger.views.timeline import Timeline
 _TOP, _BOTTOM = 26, 216
 _LABEL_HEIGHT = 24
 _MOST_TIME_TICKS = 8
-_MINUTE, _HOUR, _DAY = 60, 3600, 86_400
+_MINUTE_SECONDS, _HOUR_SECONDS, _DAY_SECONDS = 60, 3600, 86_400
 _LEVELS = {
-    **{number * _MINUTE: f"{number} min" for number in (1, 5, 15, 30)},
-    **{number * _HOUR: f"{number} h" for number in (1, 2, 6, 12)},
-    **{number * _DAY: f"{number} d" for number in (1, 3, 7, 30, 90, 365)},
+    **{number * _MINUTE_SECONDS: f"{number} min" for number in (1, 5, 15, 30)},
+    **{number * _HOUR_SECONDS: f"{number} h" for number in (1, 2, 6, 12)},
+    **{number * _DAY_SECONDS: f"{number} d" for number in (1, 3, 7, 30, 90, 365)},
 }
 
 
@@ -48,7 +48,7 @@ class Chart:
         )
         values = [0.0, self.waited, *offsets, *(margin for _, margin in self._margins())]
         # Linear near the expectation and logarithmic far from it: one outage must not flatten the ordinary days.
-        self._unit = max(median(map(abs, offsets)) if offsets else _HOUR, _MINUTE)
+        self._unit = max(median(map(abs, offsets)) if offsets else _HOUR_SECONDS, _MINUTE_SECONDS)
         self._low = asinh(min(*values, -self._unit / 2) / self._unit)
         self._high = asinh(max(*values, self._unit / 2) / self._unit)
 

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from airflow_timeliness import protocol
 from airflow_timeliness.ledger.sources import enable, rulebook
-from airflow_timeliness.ledger.sources.add import NO_VERSION, add_rule
-from airflow_timeliness.ledger.sources.rulebook import RuleText
+from airflow_timeliness.ledger.sources.add import add_rule
+from airflow_timeliness.ledger.sources.rulebook import NO_VERSION, RuleText
 from airflow_timeliness.ledger.views import overview, preview
 from airflow_timeliness.ledger.views.overview import SourceDetail
 from airflow_timeliness.ledger.views.preview import Preview
