@@ -47,10 +47,10 @@ def _command(function: str, summary: str, *arguments: Arg) -> ActionCommand:
 
 def get_cli_commands() -> list[GroupCommand]:
     commands = [
-        _command("viewing.status", "Show how each source stands", ANY_SOURCE, TAG, AS_OF, TIMEZONE),
-        _command("viewing.history", "List a source's deliveries", SOURCE, AS_OF, LIMIT, TIMEZONE),
+        _command("status.status", "Show how each source stands", ANY_SOURCE, TAG, AS_OF, TIMEZONE),
+        _command("status.history", "List a source's deliveries", SOURCE, AS_OF, LIMIT, TIMEZONE),
         _command(
-            "viewing.alerts",
+            "alerts.alerts",
             "List alerts, and how their sending went",
             ANY_SOURCE,
             Arg(("--open",), action="store_true", help="Only those whose cause still lasts"),
@@ -59,7 +59,7 @@ def get_cli_commands() -> list[GroupCommand]:
             TIMEZONE,
         ),
         _command(
-            "answering.acknowledge",
+            "alerts.acknowledge",
             "Say that you are on it, which stops the reminders and the escalation of the alert's incident",
             Arg(
                 ("alert_id",),
@@ -68,10 +68,10 @@ def get_cli_commands() -> list[GroupCommand]:
                 help="As in a message, or in the list of alerts",
             ),
         ),
-        _command("answering.retry", "Have the monitor's next run try failing messages again", *FAILING_MESSAGES),
-        _command("answering.discard", "Give up on failing messages. Their alerts stay", *FAILING_MESSAGES),
+        _command("alerts.retry", "Have the monitor's next run try failing messages again", *FAILING_MESSAGES),
+        _command("alerts.discard", "Give up on failing messages. Their alerts stay", *FAILING_MESSAGES),
         _command(
-            "changing.record",
+            "sources.record",
             "Record a delivery",
             SOURCE,
             Arg(("--rows",), help="How many rows were seen. Zero is no delivery"),
@@ -79,7 +79,7 @@ def get_cli_commands() -> list[GroupCommand]:
             TIMEZONE,
         ),
         _command(
-            "changing.skip",
+            "sources.skip",
             "Declare that no delivery is coming for the pending deadline, or in a span",
             ANY_SOURCE,
             TAG,
@@ -91,12 +91,12 @@ def get_cli_commands() -> list[GroupCommand]:
             TIMEZONE,
         ),
         _command(
-            "validating.validate",
+            "validate.validate",
             "Check every source's rule, or a file of rules",
             Arg(("file",), nargs="?", help="A file for import, or of delay-count rules. It needs no database"),
         ),
         _command(
-            "backtesting.backtest",
+            "backtest.backtest",
             "Show what a rule would have made of a history, compare the sensitivities and suggest a stated rule",
             Arg(("source",), nargs="?", help="The source whose history and rule to take. A --csv needs none"),
             Arg(("--rule",), help="The rule to try, in JSON or YAML. Default: the source's own, or learned"),
@@ -109,13 +109,13 @@ def get_cli_commands() -> list[GroupCommand]:
             ),
         ),
         _command(
-            "importing_history.import_history",
+            "import_history.import_history",
             "Give a source its past deliveries from a task, an asset or a file. Raises no alert",
             SOURCE,
             *PAST_DELIVERIES,
         ),
         _command(
-            "importing_dbt.import_dbt",
+            "import_dbt.import_dbt",
             "Print rules for the sources of a dbt project, as a file for import",
             Arg(("manifest",), help="The project's target/manifest.json, or - for standard input"),
             Arg(
@@ -125,22 +125,20 @@ def get_cli_commands() -> list[GroupCommand]:
                 help="Who hears when the longer of two thresholds has passed. Default: the default channel",
             ),
         ),
+        _command("discover.discover", "Print rules for the DAGs and assets that are not watched, as a file to import"),
         _command(
-            "discovering.discover", "Print rules for the DAGs and assets that are not watched, as a file to import"
-        ),
-        _command(
-            "transferring.export",
+            "transfer.export",
             "Write the policies, rules and skips to a file, for git or for another Airflow",
             Arg(("file",), nargs="?", default="-", help="Default: standard output"),
             Arg(("--history",), action="store_true", help="Also the deliveries and alerts"),
         ),
         _command(
-            "transferring.import_",
+            "transfer.import_",
             "Take in a file that export wrote",
             Arg(("file",), help="The file, or - for standard input"),
             Arg(("--dry-run",), action="store_true", help="Check it and show what would change"),
             Arg(("--prune",), action="store_true", help="Retire the rules that it does not have. Their history stays"),
         ),
-        _command("changing.delete", "Remove a source with its Variable and its history", SOURCE, ARG_YES),
+        _command("sources.delete", "Remove a source with its Variable and its history", SOURCE, ARG_YES),
     ]
     return [GroupCommand(name="timeliness", help="Watch that data arrives in time", subcommands=commands)]

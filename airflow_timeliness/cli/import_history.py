@@ -1,4 +1,4 @@
-"""``import-history``, and the places that past deliveries come from."""
+"""``import-history``."""
 
 from __future__ import annotations
 
@@ -6,19 +6,17 @@ import json
 from argparse import Namespace
 from functools import partial
 
+from airflow_timeliness.cli.past_deliveries import ORIGINS, past_deliveries
 from airflow_timeliness.cli.progress import tracked
 from airflow_timeliness.cli.terminal import command, show, tell, user, zone_of
 from airflow_timeliness.common.names import checked_name, variable_key
 from airflow_timeliness.common.times import moment_text
-from airflow_timeliness.ledger.airflow.past_runs import recorded_deliveries
 from airflow_timeliness.ledger.db.transactions import airflow_ledger
 from airflow_timeliness.ledger.transfer import history_import
-from airflow_timeliness.ledger.transfer.past_deliveries import LeftOut, PastDelivery
+from airflow_timeliness.ledger.transfer.past_deliveries import LeftOut
 from airflow_timeliness.ledger.views.history import list_deliveries
 from airflow_timeliness.ledger.views.overview import get_detail
-from airflow_timeliness.rules.targets import target_of
 
-ORIGINS = "--dag, --asset or --csv"
 _WHY_LEFT_OUT = {
     LeftOut.REPEATED: "given more than once",
     LeftOut.ALREADY_THERE: "already there",
@@ -26,28 +24,6 @@ _WHY_LEFT_OUT = {
     LeftOut.IN_THE_FUTURE: "in the future",
     LeftOut.OLDER_THAN_RETENTION: "older than history is kept ([timeliness] retention_days)",
 }
-
-
-def past_deliveries(args: Namespace) -> list[PastDelivery] | None:
-    """None if the arguments name no place to take them from. A file needs no database."""
-    if args.task is not None and args.dag is None:
-        raise ValueError("--task goes with --dag. Name the task that sees the source's rows, and its DAG.")
-    if sum(origin is not None for origin in (args.dag, args.asset, args.csv)) > 1:
-        raise ValueError(f"Give only one of {ORIGINS}.")
-    if args.map_index is not None and args.task is None:
-        raise ValueError("--map-index goes with --dag and --task.")
-    if args.csv is not None:
-        # pandas takes a while to load, and only a file needs it.
-        from airflow_timeliness.cli.history_file import read_history_file
-
-        zone = zone_of(args) if args.timezone else None
-        return [PastDelivery(at) for at in read_history_file(args.csv, zone, args.date_order)]
-    if (target := target_of(args.asset, args.dag, args.task)) is None:
-        return None
-    found = recorded_deliveries(airflow_ledger(), target, args.map_index)
-    if args.task and args.map_index is None and any(delivery.map_index != -1 for delivery in found):
-        tell("The task is mapped, so each run counts once, by its last success. --map-index takes a single instance.")
-    return found
 
 
 @command

@@ -1,4 +1,4 @@
-"""``acknowledge``, ``retry`` and ``discard``: what people do about an alert."""
+"""``alerts``, ``acknowledge``, ``retry`` and ``discard``."""
 
 from __future__ import annotations
 
@@ -7,7 +7,20 @@ from argparse import Namespace
 from airflow_timeliness.cli.terminal import command, show, user
 from airflow_timeliness.ledger.alerts import set_aside
 from airflow_timeliness.ledger.alerts.acknowledge import acknowledge as acknowledge_alert
+from airflow_timeliness.ledger.alerts.listing import list_alerts
 from airflow_timeliness.ledger.db.transactions import airflow_ledger
+
+
+@command
+def alerts(args: Namespace) -> None:
+    found = list_alerts(
+        airflow_ledger(), args.source, is_open=args.open or None, set_aside=args.set_aside, limit=args.limit
+    )
+    rows = [
+        alert.model_dump() | {"sending": "; ".join(f"{sent.channel}: {sent.in_words()}" for sent in alert.messages)}
+        for alert in reversed(found)
+    ]
+    show(rows, args, columns=["id", "source", "kind", "incident_id", "deadline", "raised_at", "closed_at", "sending"])
 
 
 @command

@@ -1,11 +1,10 @@
-"""``status``, ``history`` and ``alerts``."""
+"""``status`` and ``history``."""
 
 from __future__ import annotations
 
 from argparse import Namespace
 
 from airflow_timeliness.cli.terminal import command, moment, show, tell, warn
-from airflow_timeliness.ledger.alerts.listing import list_alerts
 from airflow_timeliness.ledger.db.transactions import airflow_ledger, reads
 from airflow_timeliness.ledger.views.coverage import get_progress, policies_error
 from airflow_timeliness.ledger.views.health import health
@@ -64,15 +63,3 @@ def history(args: Namespace) -> None:
     deliveries = list_deliveries(airflow_ledger(), args.source, as_of=moment(args.as_of, args), limit=args.limit)
     columns = ["delivered_at", "status", "deadline", "next_deadline", "rows", "dag_id", "imported", "reason"]
     show([delivery.model_dump() for delivery in reversed(deliveries)], args, columns=columns)
-
-
-@command
-def alerts(args: Namespace) -> None:
-    found = list_alerts(
-        airflow_ledger(), args.source, is_open=args.open or None, set_aside=args.set_aside, limit=args.limit
-    )
-    rows = [
-        alert.model_dump() | {"sending": "; ".join(f"{sent.channel}: {sent.in_words()}" for sent in alert.messages)}
-        for alert in reversed(found)
-    ]
-    show(rows, args, columns=["id", "source", "kind", "incident_id", "deadline", "raised_at", "closed_at", "sending"])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from airflow_timeliness.cli.importing_history import ORIGINS, past_deliveries
+from airflow_timeliness.cli.past_deliveries import ORIGINS, past_deliveries
 from airflow_timeliness.cli.progress import tracked
 from airflow_timeliness.cli.terminal import command, show, tell, zone_of
 from airflow_timeliness.common.durations import duration_text
