@@ -18,7 +18,8 @@ from airflow_timeliness.ledger.sources.rulebook import set_rule
 from airflow_timeliness.ledger.sources.skips import skip_source
 from airflow_timeliness.ledger.transfer.history_import import import_history
 from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery
-from airflow_timeliness.ledger.views.overview import EVERY_SOURCE, list_rows
+from airflow_timeliness.ledger.views.overview import list_rows
+from airflow_timeliness.ledger.views.selection import EVERY_SOURCE
 from airflow_timeliness.ledger.views.status import get_status
 from airflow_timeliness.lineage.facts import State
 

@@ -9,7 +9,8 @@ from airflow_timeliness.ledger.db.transactions import airflow_ledger, reads
 from airflow_timeliness.ledger.views.coverage import get_progress, policies_error
 from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.ledger.views.history import list_deliveries
-from airflow_timeliness.ledger.views.overview import OverviewRow, Selection, get_detail, list_rows
+from airflow_timeliness.ledger.views.overview import OverviewRow, get_detail, list_rows
+from airflow_timeliness.ledger.views.selection import Selection
 from airflow_timeliness.schedule.terms import Status
 
 

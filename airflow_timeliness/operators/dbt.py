@@ -9,7 +9,7 @@ from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_timeliness.operators.links import SourceLink
-from airflow_timeliness.operators.record import failing_for_good, upstream_states
+from airflow_timeliness.operators.task_states import failing_for_good, upstream_states
 
 if TYPE_CHECKING:
     from datetime import datetime

@@ -12,8 +12,8 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_timeliness.common.names import checked_name
 from airflow_timeliness.operators.links import SourceLink
-from airflow_timeliness.operators.record import failing_for_good, no_delivery
 from airflow_timeliness.operators.sql_base import SqlOperator
+from airflow_timeliness.operators.task_states import failing_for_good, no_delivery
 
 if TYPE_CHECKING:
     from airflow.sdk import Context, ObjectStoragePath

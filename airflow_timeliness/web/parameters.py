@@ -13,7 +13,8 @@ from pydantic import BeforeValidator, Field
 from airflow_timeliness.common.text import NO_NUL
 from airflow_timeliness.common.times import read_moment, zone_name
 from airflow_timeliness.ledger.errors import LedgerError
-from airflow_timeliness.ledger.views.overview import Selection, Severity
+from airflow_timeliness.ledger.views.overview import Severity
+from airflow_timeliness.ledger.views.selection import Selection
 
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1000

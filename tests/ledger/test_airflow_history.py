@@ -4,8 +4,8 @@ import pytest
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.taskinstancehistory import TaskInstanceHistory
 
-from airflow_timeliness.ledger.airflow import airflow_tables
 from airflow_timeliness.ledger.airflow.past_runs import recorded_deliveries
+from airflow_timeliness.ledger.airflow.runs import find_run
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.transfer.history_import import import_history
 from airflow_timeliness.rules.targets import AssetTarget, TaskTarget
@@ -41,7 +41,7 @@ def test_runs_are_those_that_live_recording_would_find(world):
     for run, ended in zip(runs, ("1 05:01", "1 12:01", "2 05:01"), strict=True):
         tried(world, run, ended)
     with world.engine.connect() as db:
-        live = [airflow_tables.find_run(db, run.dag_id, run.run_id) for run in runs]
+        live = [find_run(db, run.dag_id, run.run_id) for run in runs]
     assert [delivery.run for delivery in found(world)] == live
 
 

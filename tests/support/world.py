@@ -19,7 +19,8 @@ from airflow_timeliness.ledger.db.transactions import Ledger
 from airflow_timeliness.ledger.deliveries.record import record
 from airflow_timeliness.ledger.sweep import sweep
 from airflow_timeliness.ledger.views.history import list_deliveries
-from airflow_timeliness.ledger.views.overview import EVERY_SOURCE, list_rows
+from airflow_timeliness.ledger.views.overview import list_rows
+from airflow_timeliness.ledger.views.selection import EVERY_SOURCE
 from airflow_timeliness.ledger.views.status import SourceStatus, get_status
 
 DAILY = {"mode": "daily", "time": "06:00"}

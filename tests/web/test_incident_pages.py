@@ -10,7 +10,8 @@ from airflow.api_fastapi.app import create_auth_manager
 from airflow_timeliness.ledger.views.incident_rows import list_incident_rows
 from airflow_timeliness.ledger.views.incidents import list_incidents
 from airflow_timeliness.ledger.views.lineage import Box, Picture
-from airflow_timeliness.ledger.views.overview import Selection, Severity, get_overview
+from airflow_timeliness.ledger.views.overview import Severity, get_overview
+from airflow_timeliness.ledger.views.selection import Selection
 from airflow_timeliness.web.pages.drawing import Drawing
 from tests.lineage.conftest import with_erp
 from tests.support.pipelines import Pipelines

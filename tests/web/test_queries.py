@@ -12,9 +12,10 @@ from airflow_timeliness.ledger.sources.enable import set_enabled
 from airflow_timeliness.ledger.sources.rulebook import get_rule
 from airflow_timeliness.ledger.sources.skips import cancel_skip, skip_source
 from airflow_timeliness.ledger.views import history, timeline
-from airflow_timeliness.ledger.views.overview import Selection, Severity, get_detail, get_overview, list_labels
+from airflow_timeliness.ledger.views.overview import Severity, get_detail, get_overview, list_labels
 from airflow_timeliness.ledger.views.preview import preview_rule
 from airflow_timeliness.ledger.views.report import get_report
+from airflow_timeliness.ledger.views.selection import Selection
 from tests.support.world import DAILY, at
 
 HOUR = 3600

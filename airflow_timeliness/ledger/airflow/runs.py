@@ -14,7 +14,7 @@ from airflow.models.dag import DagModel
 from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.taskinstancehistory import TaskInstanceHistory
-from sqlalchemy import Connection, Select, Table, func, select
+from sqlalchemy import Connection, Select, Table, bindparam, func, select
 
 from airflow_timeliness.common.times import in_utc
 from airflow_timeliness.ledger.airflow.task_graphs import leaves, tasks_of
@@ -139,3 +139,39 @@ def _tries(
         is_number = map_index.isdecimal() and int(map_index) < 2**31
         query = query.where(tries.map_index == int(map_index) if is_number else tries.rendered_map_index == map_index)
     return db.execute(query).all()
+
+
+_later_run = dag_run.alias("later_run")
+
+
+_ONE_RUN = (
+    select(
+        _run.run_type,
+        _run.run_after,
+        dag.c.next_dagrun_create_after,
+        select(func.min(_later_run.c.run_after))
+        .where(
+            _later_run.c.dag_id == _run.dag_id,
+            _later_run.c.run_type == "scheduled",
+            _later_run.c.run_after > _run.run_after,
+        )
+        .scalar_subquery(),
+    )
+    .outerjoin_from(dag_run, dag, dag.c.dag_id == _run.dag_id)
+    .where(_run.dag_id == bindparam("dag_id"), _run.run_id == bindparam("run_id"))
+)
+
+
+def find_run(db: Connection, dag_id: str, run_id: str) -> Run | None:
+    """What ``runs_by_id`` gives, in the one query that a recording has time for."""
+    row = db.execute(_ONE_RUN, {"dag_id": dag_id, "run_id": run_id}).first()
+    if row is None:
+        return None
+    run_type, run_after, next_to_create, next_created = row
+    # For a slow or cleared run, the DAG's next run is not the one that followed this one.
+    following = next_created or next_to_create
+    return Run(str(run_type), in_utc(run_after), following and in_utc(following))
+
+
+def paused_dags(db: Connection, dag_ids: Collection[str]) -> set[str]:
+    return set(db.scalars(select(dag.c.dag_id).where(dag.c.dag_id.in_(dag_ids), dag.c.is_paused)))

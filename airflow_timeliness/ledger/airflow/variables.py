@@ -15,7 +15,7 @@ from sqlalchemy import Select, func, select
 
 from airflow_timeliness.common.names import VARIABLE_PREFIX, variable_key
 from airflow_timeliness.common.text import digest
-from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow import variable_table
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer, SecretsBackend
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction
@@ -69,10 +69,10 @@ def listed(tx: Transaction, source: str) -> RuleVariable | None:
 def _listed(tx: Transaction, key: str) -> RuleVariable | None:
     if (text := os.environ.get(f"AIRFLOW_VAR_{key.upper()}")) is not None:
         return _plain(Origin.ENVIRONMENT, text)
-    row = airflow_tables.variable_row(tx.db, key)
+    row = variable_table.variable_row(tx.db, key)
     if row is None or row.key != key:
         return None
-    text, fingerprint = airflow_tables.decrypted(row), digest(row.val or "")
+    text, fingerprint = variable_table.decrypted(row), digest(row.val or "")
     return RuleVariable(Origin.DATABASE, _under_this_key(fingerprint) if text is None else fingerprint, text)
 
 
@@ -108,15 +108,15 @@ def _key_of(fernet: Hashable) -> str:
 
 def undecryptable(tx: Transaction, sources: Collection[str]) -> set[str]:
     """Those of the sources whose Variable in the database cannot be decrypted."""
-    rows = airflow_tables.variable_rows(tx.db, [variable_key(source) for source in sources])
-    return {row.key.removeprefix(VARIABLE_PREFIX) for row in rows if airflow_tables.decrypted(row) is None} & {*sources}
+    rows = variable_table.variable_rows(tx.db, [variable_key(source) for source in sources])
+    return {row.key.removeprefix(VARIABLE_PREFIX) for row in rows if variable_table.decrypted(row) is None} & {*sources}
 
 
 def fingerprints(tx: Transaction, known_sources: Collection[str]) -> dict[str, str]:
     """Every rule that can be listed, which is all but those in a secrets backend, by source."""
     listed = {
         key.removeprefix(VARIABLE_PREFIX): digest(value)
-        for key, value in airflow_tables.stored_variables(tx.db, VARIABLE_PREFIX).items()
+        for key, value in variable_table.stored_variables(tx.db, VARIABLE_PREFIX).items()
         if key.startswith(VARIABLE_PREFIX)
     }
     environment = _in_environment()
@@ -152,6 +152,6 @@ def _checksums() -> Select[*tuple[Any, ...]]:
     held = select(source.name.label("key"), source.variable_fingerprint.label("val"))
     held = held.where(source.variable_fingerprint.is_not(None))
     hashed, sums = func.hashtextextended, []
-    for pairs in (airflow_tables.variables_query(VARIABLE_PREFIX).subquery(), held.subquery()):
+    for pairs in (variable_table.variables_query(VARIABLE_PREFIX).subquery(), held.subquery()):
         sums.append(select(func.sum(hashed(func.coalesce(pairs.c.val, ""), hashed(pairs.c.key, 0)))).scalar_subquery())
     return select(*sums)

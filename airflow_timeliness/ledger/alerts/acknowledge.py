@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from sqlalchemy import ColumnElement, select
 
-from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow.audit_log import audit
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches, writes
 from airflow_timeliness.ledger.errors import NotFound
@@ -31,7 +31,7 @@ def acknowledge(
 
     changed = sum(_acknowledge_outages(tx, batch, by) for batch in batches(list(covered)))
     if changed + _mark(tx, _alert.id == alert_id, by):
-        airflow_tables.audit(tx, "alert_acknowledged", by, source=alert.source_name, alert=alert_id)
+        audit(tx, "alert_acknowledged", by, source=alert.source_name, alert=alert_id)
     return list(covered.values())
 
 

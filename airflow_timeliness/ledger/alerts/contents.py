@@ -12,7 +12,7 @@ from sqlalchemy import select
 
 from airflow_timeliness.common import addresses
 from airflow_timeliness.common.names import POLICIES_KEY
-from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow.runs import paused_dags
 from airflow_timeliness.ledger.alerts.grouping import Bundle
 from airflow_timeliness.ledger.alerts.heard import incident_of, is_closing
 from airflow_timeliness.ledger.alerts.incident_contents import Incidents
@@ -37,7 +37,7 @@ _NEAREST_KIND_OF_PROTOCOL_1 = {
 def contents_of(tx: Transaction, bundles: Sequence[Bundle], request: Lease) -> list[LeasedAlert]:
     incidents = Incidents(tx, bundles, request.channel)
     rows = [incidents.leading_row(bundle) for bundle in bundles]
-    paused = airflow_tables.paused_dags(tx.db, {row.dag_id for row in rows if row.dag_id})
+    paused = paused_dags(tx.db, {row.dag_id for row in rows if row.dag_id})
     rule = tables.rule.c
     wanted = select(rule.id, rule.body, rule.words).where(rule.id.in_({row.rule_id for row in rows}))
     rules = {found.id: found for found in tx.db.execute(wanted)}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from airflow_timeliness.common.text import quoted
-from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow.audit_log import audit
 from airflow_timeliness.ledger.alerts.messages import IS_SET_ASIDE, IS_WAITING, Omission
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads, writes
@@ -55,7 +55,7 @@ def _change(tx: Transaction, messages: Sequence[Failing], event: str, by: str, *
     for batch in batches([message.message_id for message in messages]):
         tx.db.execute(tables.message.update().where(_message.id.in_(batch), IS_WAITING).values(values))
     if messages:
-        airflow_tables.audit(tx, event, by, alerts=sorted({message.alert_id for message in messages}))
+        audit(tx, event, by, alerts=sorted({message.alert_id for message in messages}))
 
 
 ACTIONS = {"retry": retry, "discard": discard}

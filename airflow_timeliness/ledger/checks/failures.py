@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, func, select
 
-from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow.audit_log import audit
 from airflow_timeliness.ledger.alerts.create import NewAlert, raise_alerts
 from airflow_timeliness.ledger.checks.result import CheckResult
 from airflow_timeliness.ledger.checks.runs import check_runs, task_prefix
@@ -91,7 +91,7 @@ def dismiss_failure(tx: Transaction, name: str, key: str, *, by: str) -> None:
         if not (alert := open_failures(source).get(key)):
             raise NotFound(f"That check of {name!r} is not failing.")
         _resolve(source, [alert], f"Dismissed by {by}")
-        airflow_tables.audit(tx, "check_dismissed", by, source=name, alert=alert.id)
+        audit(tx, "check_dismissed", by, source=name, alert=alert.id)
 
 
 def _resolve(source: LockedSource, failures: Sequence[AnyRow], why: str) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from sqlalchemy import select
+
 from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.deliveries.hindsight import revise_ended_outage
@@ -51,3 +53,14 @@ def delivery_columns(arrival: Arrival, judgement: Judgement) -> dict[str, Any]:
         "run_scheduled_for": run and run.scheduled_for,
         "next_run_scheduled_for": run and run.next_scheduled_for,
     }
+
+
+def show_latest_outcomes(source: LockedSource) -> None:
+    """For deliveries that were inserted in bulk, and not through ``deliver``."""
+    delivery = tables.delivery.c
+    query = select(delivery.status, delivery.dag_id).where(delivery.source_id == source.id)
+    latest = source.tx.db.execute(
+        query.order_by(delivery.delivered_at.desc(), delivery.id.desc()).limit(OUTCOMES_KEPT)
+    ).all()
+    source.columns["outcomes"] = "".join(row.status[0] for row in reversed(latest))
+    source.columns["last_dag_id"] = source.columns["last_dag_id"] or latest[0].dag_id

@@ -13,11 +13,10 @@ from airflow_timeliness.ledger.airflow.targets import EVER, Records
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
 from airflow_timeliness.ledger.deliveries.following import MOST_PAST, followed
-from airflow_timeliness.ledger.deliveries.judge import delivery_columns
+from airflow_timeliness.ledger.deliveries.judge import delivery_columns, show_latest_outcomes
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.source import LockedSource
-from airflow_timeliness.ledger.transfer.history_import import deliveries_where, show_latest_outcomes
-from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery, not_yet_stored
+from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery, deliveries_where, not_yet_stored
 from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.state import Judgement, SourceState
 from airflow_timeliness.schedule.terms import Status

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from sqlalchemy import bindparam, select
 
-from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow.runs import find_run
 from airflow_timeliness.ledger.checks.failures import record_checks
 from airflow_timeliness.ledger.checks.runs import TASK_COLUMNS
 from airflow_timeliness.ledger.db import tables
@@ -34,7 +34,7 @@ def record(tx: Transaction, request: Record) -> Receipt:
         return Receipt(source=request.source, **_told(nothing))
     task = request.task
     digest = request_digest(*task.model_dump().values()) if task else request_digest(request.request_id or uuid4())
-    run = airflow_tables.find_run(tx.db, task.dag_id, task.run_id) if task else None
+    run = find_run(tx.db, task.dag_id, task.run_id) if task else None
     with locked(tx, request.source, create=True) as source:
         follow_variable(source)
         repeated = tx.db.execute(_REPEATED, {"source_id": source.id, "digest": digest}).mappings().first()

@@ -7,7 +7,8 @@ from dataclasses import replace
 from sqlalchemy import exists, select
 
 from airflow_timeliness.common.names import variable_key
-from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow import variable_table
+from airflow_timeliness.ledger.airflow.audit_log import audit
 from airflow_timeliness.ledger.airflow.variables import Origin
 from airflow_timeliness.ledger.checks.failures import resolve_failures
 from airflow_timeliness.ledger.db import tables
@@ -38,8 +39,8 @@ def remove(tx: Transaction, name: str, *, by: str) -> None:
     tx.db.execute(tables.source.delete().where(tables.source.c.id == source.id))
     tx.db.execute(tables.unread.delete().where(tables.unread.c.source_id == source.id))
     remember_deleted(tx, name, source.state.rule.target)
-    airflow_tables.delete_variable(tx.db, variable_key(name))
-    airflow_tables.audit(tx, "source_deleted", by, source=name)
+    variable_table.delete_variable(tx.db, variable_key(name))
+    audit(tx, "source_deleted", by, source=name)
 
 
 def _let_unsent_alerts_outlive(tx: Transaction, source_id: int) -> None:

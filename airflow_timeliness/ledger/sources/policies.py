@@ -7,7 +7,8 @@ from datetime import timedelta
 from sqlalchemy import select
 
 from airflow_timeliness.common.names import POLICIES_KEY
-from airflow_timeliness.ledger.airflow import airflow_tables, variables
+from airflow_timeliness.ledger.airflow import variable_table, variables
+from airflow_timeliness.ledger.airflow.audit_log import audit
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.airflow.variables import Origin, RuleVariable
 from airflow_timeliness.ledger.alerts.create import NewAlert, Subject, raise_alerts
@@ -55,9 +56,9 @@ def write_policies(tx: Transaction, text: str | None, *, by: str) -> None:
     row = only_row(tx, tables.policies, waiting=True)
     assert row is not None
     if text is None:
-        airflow_tables.delete_variable(tx.db, POLICIES_KEY)
+        variable_table.delete_variable(tx.db, POLICIES_KEY)
     else:
-        airflow_tables.write_variable(tx, POLICIES_KEY, text, exists=current is not None)
+        variable_table.write_variable(tx, POLICIES_KEY, text, exists=current is not None)
     _take(tx, row, variables.find_by_key(tx, POLICIES_KEY, None), by=by)
 
 
@@ -109,7 +110,7 @@ def _take(tx: Transaction, row: AnyRow, variable: RuleVariable | None, *, by: st
         _raise_alert(tx, mended("The policies are valid again", row.alert_id))
     tx.db.execute(tables.policies.update().values(text=text, error=None, alert_id=None, **_seen(variable)))
     if text != row.text:
-        airflow_tables.audit(tx, "policies_changed", by, policies=text)
+        audit(tx, "policies_changed", by, policies=text)
 
 
 def _seen(variable: RuleVariable | None) -> dict[str, str | None]:

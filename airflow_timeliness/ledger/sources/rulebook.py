@@ -10,7 +10,8 @@ from sqlalchemy import select
 
 from airflow_timeliness.common.names import POLICIES_KEY, checked_name, variable_key
 from airflow_timeliness.common.text import digest
-from airflow_timeliness.ledger.airflow import airflow_tables, variables
+from airflow_timeliness.ledger.airflow import variable_table, variables
+from airflow_timeliness.ledger.airflow.audit_log import audit
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.airflow.variables import Origin, RuleVariable
 from airflow_timeliness.ledger.checks.failures import resolve_failures
@@ -126,7 +127,7 @@ def release_held_rule(source: LockedSource) -> None:
 def retire(source: LockedSource, *, by: str) -> None:
     """Take its Variable away. Unless a policy makes the source, nothing is due of it any more. Its history stays."""
     writable_rule_text(source.tx, source.name)
-    airflow_tables.delete_variable(source.tx.db, variable_key(source.name))
+    variable_table.delete_variable(source.tx.db, variable_key(source.name))
     remember_retired(source.tx, source.name, source.state.rule.target)
     source.columns["variable_fingerprint"] = None
     _adopt(source, None, by=by, may_hold=False)
@@ -152,7 +153,7 @@ def _put_in_force(source: LockedSource, rule: Rule, *, has_variable: bool, by: s
         resolve_failures(source, "The source was disabled")
     follow_target(source)
     keys = rule.as_mapping() if has_variable or source.columns["key_origins"] else None
-    airflow_tables.audit(source.tx, "rule_changed", by, source=source.name, rule=keys)
+    audit(source.tx, "rule_changed", by, source=source.name, rule=keys)
 
 
 @contextmanager
@@ -234,7 +235,7 @@ def current_rule_text(tx: Transaction, name: str) -> RuleText:
 def writable_rule_text(tx: Transaction, name: str) -> RuleText:
     """The present text, or an error that says why no other can be written."""
     key = variable_key(name)
-    row = airflow_tables.variable_row(tx.db, key)
+    row = variable_table.variable_row(tx.db, key)
     if row and row.key != key:
         raise LedgerError(
             f"This database cannot tell the Variable {key!r} from {row.key!r}. Rename one of the sources."
@@ -249,19 +250,19 @@ def write_rule(source: LockedSource, text: str, *, by: str, replaces: str | None
     """Write the Variable and put its rule in force."""
     tx, key = source.tx, variable_key(source.name)
     rule_reader(tx, source.name)(text)
-    exists = airflow_tables.variable_row(tx.db, key, lock=True) is not None
+    exists = variable_table.variable_row(tx.db, key, lock=True) is not None
     current = writable_rule_text(tx, source.name)
     if replaces not in (None, current.version):
         raise Conflict(f"Someone else has changed the rule of {source.name!r} in the meantime.")
     if current.text != text:
-        airflow_tables.write_variable(tx, key, text, exists=exists)
+        variable_table.write_variable(tx, key, text, exists=exists)
     written = variables.listed(tx, source.name)
     source.columns |= {"variable_fingerprint": written and written.fingerprint, "backend_fingerprint": None}
     in_force = source.state.rule, source.has_variable
     _adopt(source, written, by=by)
     if current.text != text and in_force == (source.state.rule, source.has_variable):
         # Only a comment has changed, or an invalid text is mended. That is a write all the same.
-        airflow_tables.audit(tx, "rule_changed", by, source=source.name, rule=source.state.rule.as_mapping())
+        audit(tx, "rule_changed", by, source=source.name, rule=source.state.rule.as_mapping())
 
 
 @writes

@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 
 from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.common.times import in_utc
-from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow.audit_log import audit
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads, writes
 from airflow_timeliness.ledger.errors import LedgerError, NotFound
@@ -93,7 +93,7 @@ def declare(source: LockedSource, span: Skip, *, by: str, reason: str, batch: st
     source.state = source.state.skipping(source.skips, source.now)
     source.state = from_history.relearning(source.state, span, source.history, source.skips, source.now)
     facts = {"starts_at": span.starts_at, "ends_at": span.ends_at, "reason": reason}
-    airflow_tables.audit(source.tx, "skip_declared", by, source=source.name, **facts)
+    audit(source.tx, "skip_declared", by, source=source.name, **facts)
     facts |= {"declared_at": source.now, "declared_by": by, "batch": batch}
     skip_id = source.tx.insert(tables.skip, source_id=source.id, **facts)
     return DeclaredSkip.model_validate(facts | {"id": skip_id, "source": source.name})
@@ -150,7 +150,7 @@ def _cancel(tx: Transaction, skip_id: int, by: str) -> DeclaredSkip:
             source.state = from_history.restoring(source.state, source.history, source.skips, source.now)
             span = Skip(found.starts_at, found.ends_at)
             source.state = from_history.relearning(source.state, span, source.history, source.skips, source.now)
-            airflow_tables.audit(tx, "skip_cancelled", by, source=source.name, skip=skip_id)
+            audit(tx, "skip_cancelled", by, source=source.name, skip=skip_id)
     return DeclaredSkip.model_validate(dict(tx.db.execute(this).mappings().one()))
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from airflow_timeliness.common.names import POLICIES_KEY, VARIABLE_PREFIX
 from airflow_timeliness.common.text import did_you_mean
-from airflow_timeliness.ledger.airflow import airflow_tables, variables
+from airflow_timeliness.ledger.airflow import variable_table, variables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
@@ -61,7 +61,7 @@ def validate_rules(tx: Transaction) -> list[Finding]:
 
 def _misspelt_keys(tx: Transaction) -> Iterator[Finding]:
     for start in ("timeliness", "Timeliness", "TIMELINESS"):
-        for key in airflow_tables.stored_variables(tx.db, start):
+        for key in variable_table.stored_variables(tx.db, start):
             if key.startswith(start) and not key.startswith(VARIABLE_PREFIX) and key != POLICIES_KEY:
                 advice = f"The key of a rule starts with {VARIABLE_PREFIX!r}: lower case, two underscores."
                 yield Finding(key, "warning", f"This Variable is not read. {advice}")

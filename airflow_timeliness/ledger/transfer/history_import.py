@@ -17,11 +17,16 @@ from typing import Any
 from sqlalchemy import ColumnElement, bindparam, func, select
 
 from airflow_timeliness.common.names import checked_name
-from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow.audit_log import audit
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, reads, writes
 from airflow_timeliness.ledger.deliveries.following import record_unread
-from airflow_timeliness.ledger.deliveries.judge import OUTCOMES_KEPT, delivery_columns, request_digest, with_outcome
+from airflow_timeliness.ledger.deliveries.judge import (
+    delivery_columns,
+    request_digest,
+    show_latest_outcomes,
+    with_outcome,
+)
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.problems import Problem, problem_text
@@ -34,6 +39,7 @@ from airflow_timeliness.ledger.transfer.past_deliveries import (
     LeftOut,
     PastDelivery,
     TooMany,
+    deliveries_where,
     in_order,
     not_yet_stored,
 )
@@ -41,7 +47,7 @@ from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.events import OutageEnded
 from airflow_timeliness.schedule.outage import Ending
 from airflow_timeliness.schedule.state import Judgement, SourceState
-from airflow_timeliness.schedule.terms import Run, Skip
+from airflow_timeliness.schedule.terms import Skip
 
 BATCH_SIZE = 1000
 Track = Callable[[Sequence[Sequence[PastDelivery]]], Iterable[Sequence[PastDelivery]]]
@@ -139,16 +145,6 @@ def _find_target(tx: Transaction, name: str) -> _Target:
 @reads
 def _stored_deliveries(tx: Transaction, source_id: int) -> list[PastDelivery]:
     return deliveries_where(tx, _delivery.source_id == source_id)
-
-
-def deliveries_where(tx: Transaction, *conditions: ColumnElement[bool]) -> list[PastDelivery]:
-    query = select(_delivery.id, _delivery.imported, _delivery.delivered_at, _delivery.dag_id, _delivery.run_id)
-    query = query.add_columns(_delivery.run_type, _delivery.run_scheduled_for, _delivery.next_run_scheduled_for)
-    rows = tx.db.execute(query.where(*conditions).order_by(_delivery.delivered_at, _delivery.id))
-    return [
-        PastDelivery(at, Run(*run) if run[0] else None, dag_id, run_id, id=id_, imported=imported)
-        for id_, imported, at, dag_id, run_id, *run in map(tuple, rows)
-    ]
 
 
 def _judge_and_store(
@@ -288,17 +284,7 @@ def _finish(
             source.state = from_history.afresh(source.state, source.history, source.skips, source.now)
 
         show_latest_outcomes(source)
-        airflow_tables.audit(tx, "history_imported", by, source=source.name, deliveries=count)
-
-
-def show_latest_outcomes(source: LockedSource) -> None:
-    """After deliveries have been added behind the source's back."""
-    query = select(_delivery.status, _delivery.dag_id).where(_delivery.source_id == source.id)
-    latest = source.tx.db.execute(
-        query.order_by(_delivery.delivered_at.desc(), _delivery.id.desc()).limit(OUTCOMES_KEPT)
-    ).all()
-    source.columns["outcomes"] = "".join(row.status[0] for row in reversed(latest))
-    source.columns["last_dag_id"] = source.columns["last_dag_id"] or latest[0].dag_id
+        audit(tx, "history_imported", by, source=source.name, deliveries=count)
 
 
 def _take_over(source: LockedSource, replayed: SourceState, last_imported_at: datetime) -> None:

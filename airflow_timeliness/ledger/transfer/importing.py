@@ -9,7 +9,7 @@ from typing import IO
 from sqlalchemy import select
 
 from airflow_timeliness.common.names import POLICIES_KEY, variable_key
-from airflow_timeliness.ledger.airflow import airflow_tables
+from airflow_timeliness.ledger.airflow.audit_log import audit
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads, writes
 from airflow_timeliness.ledger.errors import LedgerError
@@ -136,7 +136,7 @@ def _import_source(ledger: Ledger, file: IO[bytes], header: entries.Header, plac
 
 @writes
 def _audit(tx: Transaction, change: Change, by: str) -> None:
-    airflow_tables.audit(tx, "imported", by, **{name: value for name, value in vars(change).items() if name != "keys"})
+    audit(tx, "imported", by, **{name: value for name, value in vars(change).items() if name != "keys"})
 
 
 def _history_rows(stream: Iterator[entries.Entry]) -> Iterator[entries.HistoryRow]:

@@ -13,8 +13,7 @@ from sqlalchemy import Select, select
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction
 from airflow_timeliness.ledger.transfer import entries
-from airflow_timeliness.ledger.transfer.history_import import deliveries_where
-from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery, not_yet_stored
+from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery, deliveries_where, not_yet_stored
 
 _RECORDER_LAG = timedelta(hours=1)
 Span = tuple[datetime, datetime]

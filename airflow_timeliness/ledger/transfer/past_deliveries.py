@@ -9,6 +9,10 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import NamedTuple
 
+from sqlalchemy import ColumnElement, select
+
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import Transaction
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.schedule.terms import Arrival, Run
 
@@ -17,6 +21,8 @@ MOST_DELIVERIES = 2_000_000
 
 # Two records of one delivery differ where one of them was cut to the second or to the minute.
 _ROUNDINGS = (timedelta(seconds=1), timedelta(minutes=1))
+
+_delivery = tables.delivery.c
 
 
 class PastDelivery(NamedTuple):
@@ -95,3 +101,13 @@ def _unpaired_by_run(deliveries: Sequence[PastDelivery], others: Sequence[PastDe
         else:
             left.append(delivery)
     return left[::-1]
+
+
+def deliveries_where(tx: Transaction, *conditions: ColumnElement[bool]) -> list[PastDelivery]:
+    query = select(_delivery.id, _delivery.imported, _delivery.delivered_at, _delivery.dag_id, _delivery.run_id)
+    query = query.add_columns(_delivery.run_type, _delivery.run_scheduled_for, _delivery.next_run_scheduled_for)
+    rows = tx.db.execute(query.where(*conditions).order_by(_delivery.delivered_at, _delivery.id))
+    return [
+        PastDelivery(at, Run(*run) if run[0] else None, dag_id, run_id, id=id_, imported=imported)
+        for id_, imported, at, dag_id, run_id, *run in map(tuple, rows)
+    ]

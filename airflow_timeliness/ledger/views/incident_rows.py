@@ -10,7 +10,8 @@ from sqlalchemy import case, func, select
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
 from airflow_timeliness.ledger.views.incidents import ListedIncident, incident_with_root
-from airflow_timeliness.ledger.views.overview import Selection, in_incidents, outage_alerts, ranked_sources
+from airflow_timeliness.ledger.views.overview import outage_alerts, ranked_sources
+from airflow_timeliness.ledger.views.selection import Selection, in_incidents
 from airflow_timeliness.schedule.terms import has_passed
 
 # Beyond so many, the sources of the smallest incidents keep their own rows.

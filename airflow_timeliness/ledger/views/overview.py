@@ -6,26 +6,23 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, Select, Subquery, case, false, func, or_, select, true, union_all
+from sqlalchemy import ColumnElement, Select, Subquery, case, false, func, select, true
 
-from airflow_timeliness.ledger.airflow import airflow_tables
-from airflow_timeliness.ledger.airflow.inventory import outlets_of
+from airflow_timeliness.ledger.airflow.runs import paused_dags
 from airflow_timeliness.ledger.alerts.listing import still_open
 from airflow_timeliness.ledger.alerts.of_events import OUTAGE_KINDS
-from airflow_timeliness.ledger.db import letter_case, tables
+from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, reads
 from airflow_timeliness.ledger.sources.visibility import readable_dags, shown
-from airflow_timeliness.ledger.views.causes import HAS_OUTLOOK
 from airflow_timeliness.ledger.views.checks import sources_with_failed_checks
+from airflow_timeliness.ledger.views.selection import EVERY_SOURCE, Selection, ids_at_risk, in_incidents
 from airflow_timeliness.ledger.views.status import (
     SourceStatus,
-    has_tag,
     split_tags,
     standing_row,
     standing_rows,
@@ -61,65 +58,6 @@ class Severity(StrEnum):
 
 
 _RANK = {severity: rank for rank, severity in enumerate(Severity)}
-
-
-@dataclass(frozen=True)
-class Selection:
-    """All in any letter case."""
-
-    search: str | None = None
-    """Part of a name, an owner or a tag."""
-    tag: str | None = None
-    owner: str | None = None
-    incident: int | None = None
-    """The id of an open one, for the sources that it has made overdue or put at risk."""
-    dag_id: str | None = None
-    """For the sources that follow the DAG, a task or an outlet of it, or that it last delivered."""
-
-    def conditions(self, name: ColumnElement[str], now: datetime) -> list[ColumnElement[bool]]:
-        """For a query that has the rule table."""
-        wanted = []
-        if self.search:
-            texts = (name, _rule.owner, _rule.tags)
-            wanted.append(or_(*(letter_case.contains(text, self.search) for text in texts)))
-        if self.tag:
-            wanted.append(has_tag(self.tag))
-        if self.owner:
-            wanted.append(letter_case.equals(_rule.owner, self.owner))
-        if self.incident:
-            placed = in_incidents(now).c
-            wanted.append(_rule.source_id.in_(select(placed.source_id).where(placed.incident_id == self.incident)))
-        if self.dag_id:
-            its = tables.source.alias("its").c
-            ties = (
-                its.followed_dag == self.dag_id,
-                its.last_dag_id == self.dag_id,
-                its.asset.in_(outlets_of(self.dag_id)),
-            )
-            wanted.append(_rule.source_id.in_(select(its.id).where(or_(*ties))))
-        return wanted
-
-
-def in_incidents(now: datetime) -> Subquery:
-    """``source_id`` and ``incident_id``: the members of open incidents, and those at risk from the same root."""
-    member, incident, outlook = tables.incident_member.c, tables.incident.c, tables.outlook.c
-    members = select(member.source_id, member.incident_id).where(
-        member.left_at.is_(None), member.source_id.is_not(None)
-    )
-    of_root = (incident.root == outlook.root) & incident.ended_at.is_(None)
-    threatened = select(outlook.source_id, incident.id).join_from(tables.outlook, tables.incident, of_root)
-    threatened = threatened.where(
-        outlook.source_id.in_(_at_risk(now)), outlook.source_id.not_in(members.with_only_columns(member.source_id))
-    )
-    return union_all(members, threatened).subquery("placed")
-
-
-def _at_risk(now: datetime) -> Select[int]:
-    query = select(tables.source.c.id).join(tables.outlook, HAS_OUTLOOK)
-    return query.where(tables.outlook.c.at_risk, ~has_passed(tables.source.c.deadline, now)).correlate(None)
-
-
-EVERY_SOURCE = Selection()
 
 
 class OverviewRow(SourceStatus):
@@ -221,7 +159,7 @@ def ranked_sources(tx: Transaction, selection: Selection, as_of: datetime | None
     rank = case(
         (has_passed(row.deadline, moment), _RANK[Severity.OVERDUE]),
         (row.rule_error.is_not(None), _RANK[Severity.INVALID_RULE]),
-        (false() if as_of else row.source_id.in_(_at_risk(moment)), _RANK[Severity.AT_RISK]),
+        (false() if as_of else row.source_id.in_(ids_at_risk(moment)), _RANK[Severity.AT_RISK]),
         (is_disabled, _RANK[Severity.NOT_TRACKED]),
         (row.source_id.in_(sources_with_failed_checks(as_of)), _RANK[Severity.CHECK_FAILED]),
         (row.last_status == Status.DELAYED.value, _RANK[Severity.DELAYED]),
@@ -258,7 +196,7 @@ def _listed(tx: Transaction, rows: Sequence[AnyRow], as_of: datetime | None, mom
     alerts = outage_alerts(tx, [row.source_id for row in overdue], as_of, moment)
     skips = _skipped_until(tx, rows, moment)
     dags = readable_dags(tx, {row.last_dag_id for row in rows if row.last_dag_id and not as_of})
-    paused = airflow_tables.paused_dags(tx.db, dags) if dags else set()
+    paused = paused_dags(tx.db, dags) if dags else set()
     failed_checks = Counter(tx.db.scalars(sources_with_failed_checks(as_of)))
     listed = []
     for row in rows:

@@ -14,7 +14,7 @@ from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.history import known_at
 from airflow_timeliness.ledger.views.outages import outages_between
-from airflow_timeliness.ledger.views.overview import EVERY_SOURCE, Selection
+from airflow_timeliness.ledger.views.selection import EVERY_SOURCE, Selection
 from airflow_timeliness.ledger.views.status import split_tags, viewed_moment
 from airflow_timeliness.schedule.terms import Status
 

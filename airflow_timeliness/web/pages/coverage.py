@@ -10,7 +10,8 @@ from fastapi.responses import RedirectResponse
 from airflow_timeliness.ledger.discovery.watch import watch_all, watch_one
 from airflow_timeliness.ledger.views.coverage import PAGE_SIZE, get_coverage
 from airflow_timeliness.ledger.views.health import health
-from airflow_timeliness.ledger.views.overview import Selection, get_overview
+from airflow_timeliness.ledger.views.overview import get_overview
+from airflow_timeliness.ledger.views.selection import Selection
 from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.pages.page import ThePage
 from airflow_timeliness.web.parameters import MAX_PAGE_SIZE, Name, Offset, Text

@@ -9,7 +9,7 @@ from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.ledger.views.incident_rows import list_incident_rows
 from airflow_timeliness.ledger.views.incidents import get_incident
 from airflow_timeliness.ledger.views.lineage import incident_picture
-from airflow_timeliness.ledger.views.overview import Selection
+from airflow_timeliness.ledger.views.selection import Selection
 from airflow_timeliness.web.access import TheLedger
 from airflow_timeliness.web.pages.drawing import Drawing
 from airflow_timeliness.web.pages.page import ThePage

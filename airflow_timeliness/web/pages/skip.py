@@ -19,8 +19,9 @@ from airflow_timeliness.ledger.sources.confirmed_skips import (
     skip_as_shown,
     stamp,
 )
-from airflow_timeliness.ledger.views.overview import EVERY_SOURCE, Pending, get_detail, get_pending, list_pending
+from airflow_timeliness.ledger.views.overview import Pending, get_detail, get_pending, list_pending
 from airflow_timeliness.ledger.views.preview import next_deadlines
+from airflow_timeliness.ledger.views.selection import EVERY_SOURCE
 from airflow_timeliness.web.access import EDITORS_ONLY, EditorRights, TheLedger
 from airflow_timeliness.web.pages.page import Page, ThePage
 from airflow_timeliness.web.parameters import Id, OptionalName, Selected, StatusFilter, moment

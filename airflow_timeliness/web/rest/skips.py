@@ -9,7 +9,8 @@ from airflow_timeliness import protocol
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources import skips
 from airflow_timeliness.ledger.sources.skips import MAX_REASON_CHARS, DeclaredSkip
-from airflow_timeliness.ledger.views.overview import Selection, list_pending
+from airflow_timeliness.ledger.views.overview import list_pending
+from airflow_timeliness.ledger.views.selection import Selection
 from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Id, Limit, Name, Offset, Text, moment
 

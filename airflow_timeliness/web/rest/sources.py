@@ -12,6 +12,7 @@ from airflow_timeliness.ledger.views import overview
 from airflow_timeliness.ledger.views.health import Health, health
 from airflow_timeliness.ledger.views.incident_rows import IncidentRow, list_incident_rows
 from airflow_timeliness.ledger.views.overview import Labels, Overview, OverviewRow, Severity, SourceDetail
+from airflow_timeliness.ledger.views.selection import EVERY_SOURCE
 from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Name, Offset, Selected, StatusFilter, When, moment
 
@@ -56,7 +57,7 @@ def delete_source(ledger: TheLedger, rights: EditorRights, source: Name) -> None
 @router.get("/summary")
 def get_summary(ledger: TheLedger) -> Summary:
     """What needs attention. The banner on Airflow's Home page shows this."""
-    incidents = list_incident_rows(ledger, overview.EVERY_SOURCE)[:_WORST_SHOWN]
+    incidents = list_incident_rows(ledger, EVERY_SOURCE)[:_WORST_SHOWN]
     found = overview.get_overview(ledger, limit=_WORST_SHOWN, folded=[incident.id for incident in incidents])
     worst = [source for source in found.sources if source.overdue or source.rule_error or source.at_risk]
     return Summary(moment=found.moment, counts=found.counts, incidents=incidents, worst=worst, health=health(ledger))

@@ -1,0 +1,75 @@
+"""The filters that choose sources for the overview, the report and a skip."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, Select, Subquery, or_, select, union_all
+
+from airflow_timeliness.ledger.airflow.inventory import outlets_of
+from airflow_timeliness.ledger.db import letter_case, tables
+from airflow_timeliness.ledger.views.causes import HAS_OUTLOOK
+from airflow_timeliness.ledger.views.status import has_tag
+from airflow_timeliness.schedule.terms import has_passed
+
+_rule = tables.rule.c
+
+
+@dataclass(frozen=True)
+class Selection:
+    """All in any letter case."""
+
+    search: str | None = None
+    """Part of a name, an owner or a tag."""
+    tag: str | None = None
+    owner: str | None = None
+    incident: int | None = None
+    """The id of an open one, for the sources that it has made overdue or put at risk."""
+    dag_id: str | None = None
+    """For the sources that follow the DAG, a task or an outlet of it, or that it last delivered."""
+
+    def conditions(self, name: ColumnElement[str], now: datetime) -> list[ColumnElement[bool]]:
+        """For a query that has the rule table."""
+        wanted = []
+        if self.search:
+            texts = (name, _rule.owner, _rule.tags)
+            wanted.append(or_(*(letter_case.contains(text, self.search) for text in texts)))
+        if self.tag:
+            wanted.append(has_tag(self.tag))
+        if self.owner:
+            wanted.append(letter_case.equals(_rule.owner, self.owner))
+        if self.incident:
+            placed = in_incidents(now).c
+            wanted.append(_rule.source_id.in_(select(placed.source_id).where(placed.incident_id == self.incident)))
+        if self.dag_id:
+            its = tables.source.alias("its").c
+            ties = (
+                its.followed_dag == self.dag_id,
+                its.last_dag_id == self.dag_id,
+                its.asset.in_(outlets_of(self.dag_id)),
+            )
+            wanted.append(_rule.source_id.in_(select(its.id).where(or_(*ties))))
+        return wanted
+
+
+def in_incidents(now: datetime) -> Subquery:
+    """``source_id`` and ``incident_id``: the members of open incidents, and those at risk from the same root."""
+    member, incident, outlook = tables.incident_member.c, tables.incident.c, tables.outlook.c
+    members = select(member.source_id, member.incident_id).where(
+        member.left_at.is_(None), member.source_id.is_not(None)
+    )
+    of_root = (incident.root == outlook.root) & incident.ended_at.is_(None)
+    threatened = select(outlook.source_id, incident.id).join_from(tables.outlook, tables.incident, of_root)
+    threatened = threatened.where(
+        outlook.source_id.in_(ids_at_risk(now)), outlook.source_id.not_in(members.with_only_columns(member.source_id))
+    )
+    return union_all(members, threatened).subquery("placed")
+
+
+def ids_at_risk(now: datetime) -> Select[int]:
+    query = select(tables.source.c.id).join(tables.outlook, HAS_OUTLOOK)
+    return query.where(tables.outlook.c.at_risk, ~has_passed(tables.source.c.deadline, now)).correlate(None)
+
+
+EVERY_SOURCE = Selection()
