@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from airflow_timeliness.ledger.alerts.claim import claim_all, claimable
 from airflow_timeliness.ledger.alerts.monitors import note_sweep
 from airflow_timeliness.ledger.alerts.recount import recount, sources_to_recount
-from airflow_timeliness.ledger.causes.examine import explain_misses, survey
+from airflow_timeliness.ledger.causes.examine import explain_misses, look_for_risks
 from airflow_timeliness.ledger.causes.follow_up import follow_up
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.clock import check_clock
@@ -45,7 +45,7 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
 
     work.step("Looking for causes", lambda: explain_misses(ledger, now), None)
     claimed = claim_all(work, now)
-    work.step("Looking for risks", lambda: survey(ledger, now, alerts_are_waiting=claimed > 0), None)
+    work.step("Looking for risks", lambda: look_for_risks(ledger, now, alerts_are_waiting=claimed > 0), None)
     claimed += follow_up(ledger, now)
 
     work.run(refresh_rule, rules.undecryptable, _TIME_TO_TIDY)

@@ -29,7 +29,7 @@ def afresh(state: SourceState, history: History, skips: Sequence[Skip], now: dat
 def learning_from(state: SourceState, fuller: SourceState, skips: Sequence[Skip], now: datetime) -> SourceState:
     """Take over the state that a fuller history leads to. An outage that it disproves is withdrawn; none opens."""
     if not (state.due and state.is_overdue(now)):
-        return state.corrected_to(fuller.not_due_before(now).past(skips), skips, now)
+        return state.corrected_to(fuller.not_due_before(now).after_skips(skips), skips, now)
     if fuller.due and fuller.due.deadline < state.due.deadline:
         fuller = replace(fuller, due=state.due)
     return state.corrected_to(fuller, skips, now)
@@ -67,7 +67,7 @@ def with_rule(state: SourceState, rule: Rule, history: History, skips: Sequence[
 
 def _succeeded_by(state: SourceState, successor: SourceState, skips: Sequence[Skip], now: datetime) -> SourceState:
     successor = replace(successor, warned_of=state.warned_of)
-    ahead = successor.open_at(now).past(skips)
+    ahead = successor.open_at(now).after_skips(skips)
     if successor.is_overdue(now) and state.is_overdue(now) and (outage := state.outage_until(now, skips)):
         return replace(successor, due=state.due, outage=replace(outage, uncounted=ahead.due), events=state.events)
     return replace(ahead, outage=None, events=state.ending_outage(Ending.RULE_CHANGED, now, skips).events)
@@ -77,7 +77,7 @@ def restoring(state: SourceState, history: History, skips: Sequence[Skip], now: 
     """After a skip is cancelled: bring back its deadlines that are still ahead and that no delivery has met."""
     if state.due is None or state.is_overdue(now):
         return state
-    due = _reworked(state, state.rule, state.since, history, skips).open_at(now).past(skips).due
+    due = _reworked(state, state.rule, state.since, history, skips).open_at(now).after_skips(skips).due
     return replace(state, due=due) if due and due.deadline < state.due.deadline else state
 
 
@@ -102,7 +102,7 @@ def _reworked(state: SourceState, rule: Rule, since: datetime, history: History,
     """The state as it would be had the rule been in force."""
     schedule = schedule_of(rule)
     if rule.ignore_runs == state.rule.ignore_runs and (due := schedule.due_from(state.memory, state.schedule)):
-        return replace(state, rule=rule, schedule=schedule, due=due).not_due_before(since).past(skips)
+        return replace(state, rule=rule, schedule=schedule, due=due).not_due_before(since).after_skips(skips)
     return _replayed(state, rule, since, history, skips)
 
 
@@ -117,9 +117,9 @@ def _replayed(state: SourceState, rule: Rule, since: datetime, history: History,
         has_started, arrivals = arrivals[-2].at >= since, arrivals[-1:]
     for arrival in arrivals:
         if not has_started and arrival.at > since:
-            replay = replay.restarted(since).past(skips)
+            replay = replay.restarted(since).after_skips(skips)
         has_started = arrival.at >= since
         replay = replay.deliver(arrival, skips)[0].without_events()
-    replay = replay if has_started else replay.restarted(since).past(skips)
+    replay = replay if has_started else replay.restarted(since).after_skips(skips)
     last_delivered_at = replay.last_delivered_at or state.last_delivered_at
     return replace(replay, since=since, status=state.status, last_delivered_at=last_delivered_at)

@@ -216,7 +216,7 @@ class SourceState:
         if state.is_overdue(self.since):
             # A delivery can be older than the source, but nothing was due before watching began.
             state = replace(state, due=self.due or step.due).not_due_before(self.since)
-        state = state.past(skips)._outage_revised(Ending.WITHDRAWN, now or at, skips)
+        state = state.after_skips(skips)._outage_revised(Ending.WITHDRAWN, now or at, skips)
         return state, Judgement(at, status, self.due, state.due, step.reason, met)
 
     def watched_back_to(self, at: datetime, skips: Sequence[Skip], now: datetime) -> Self:
@@ -235,7 +235,7 @@ class SourceState:
 
     def skipping(self, skips: Sequence[Skip], now: datetime) -> Self:
         """Move the pending deadline past every skip that covers it."""
-        return self.noticing(now).past(skips)._outage_revised(Ending.SKIPPED, now, skips)
+        return self.noticing(now).after_skips(skips)._outage_revised(Ending.SKIPPED, now, skips)
 
     # Steps that ``from_history`` and imports also take
 
@@ -273,7 +273,7 @@ class SourceState:
             return self
         return replace(self, due=self.schedule.first_open(self.due, moment, self.memory))
 
-    def past(self, skips: Sequence[Skip]) -> Self:
+    def after_skips(self, skips: Sequence[Skip]) -> Self:
         """With the first deadline that no skip covers."""
         due = self.due and self._clear_of(self.due, skips)
         return self if due == self.due else replace(self, due=due, advice="")
@@ -298,7 +298,7 @@ class SourceState:
         due = self.schedule.still_due(self.due, self.memory)
         if due == self.due:
             return self
-        return replace(self, due=due, advice="").past(skips)._outage_revised(Ending.WITHDRAWN, now, skips)
+        return replace(self, due=due, advice="").after_skips(skips)._outage_revised(Ending.WITHDRAWN, now, skips)
 
     def _clear_of(self, due: Due, skips: Sequence[Skip]) -> Due:
         while skip := next((skip for skip in skips if skip.covers(due)), None):

@@ -15,7 +15,7 @@ from airflow_timeliness.common.names import POLICIES_KEY
 from airflow_timeliness.ledger.airflow.runs import paused_dags
 from airflow_timeliness.ledger.alerts.grouping import Bundle
 from airflow_timeliness.ledger.alerts.heard import incident_of, is_closing
-from airflow_timeliness.ledger.alerts.incident_contents import Incidents
+from airflow_timeliness.ledger.alerts.incident_contents import IncidentContents
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction
 from airflow_timeliness.ledger.views.causes import shown_cause
@@ -35,7 +35,7 @@ _NEAREST_KIND_OF_PROTOCOL_1 = {
 
 
 def contents_of(tx: Transaction, bundles: Sequence[Bundle], request: Lease) -> list[LeasedAlert]:
-    incidents = Incidents(tx, bundles, request.channel)
+    incidents = IncidentContents(tx, bundles, request.channel)
     rows = [incidents.leading_row(bundle) for bundle in bundles]
     paused = paused_dags(tx.db, {row.dag_id for row in rows if row.dag_id})
     rule = tables.rule.c

@@ -30,7 +30,7 @@ class NewAlert:
 
 
 @dataclass(frozen=True)
-class Subject:
+class Snapshot:
     """How things stand with a source, which is what a message tells however late it goes out."""
 
     source: Mapping[Any, Any]
@@ -39,12 +39,12 @@ class Subject:
     now: datetime
 
 
-def raise_alerts(tx: Transaction, alerts: Sequence[tuple[Subject, NewAlert]]) -> list[int]:
+def raise_alerts(tx: Transaction, alerts: Sequence[tuple[Snapshot, NewAlert]]) -> list[int]:
     """Returns their ids. The caller holds the locks of the sources."""
-    rows = [_row(subject, alert) for subject, alert in alerts]
+    rows = [_row(snapshot, alert) for snapshot, alert in alerts]
     place(tx, [(row, part) for row, (_, alert) in zip(rows, alerts, strict=True) if (part := _part(alert, row))])
     ids = tx.insert_all(tables.alert, rows)
-    channels = [subject.notify if alert.channels is None else alert.channels for subject, alert in alerts]
+    channels = [snapshot.notify if alert.channels is None else alert.channels for snapshot, alert in alerts]
     write_messages(tx, [Raised(*parts) for parts in zip(ids, rows, channels, strict=True)])
     return ids
 
@@ -55,15 +55,15 @@ def _part(alert: NewAlert, row: Mapping[str, Any]) -> Part | None:
     return Part.CLOSES if alert.closes else Part.CONTINUES
 
 
-def _row(subject: Subject, alert: NewAlert) -> dict[str, Any]:
-    source = subject.source
+def _row(snapshot: Snapshot, alert: NewAlert) -> dict[str, Any]:
+    source = snapshot.source
     row = {name: None for name in tables.alert.c.keys() if name != "id"}  # noqa: SIM118
     return row | {
         "source_id": source["id"],
         "source_name": source["name"],
         "kind": alert.kind.value,
-        "raised_at": subject.now,
-        "closed_at": subject.now if alert.closes else None,
+        "raised_at": snapshot.now,
+        "closed_at": snapshot.now if alert.closes else None,
         "rule_id": source["rule_id"],
         "last_delivered_at": source["last_delivered_at"],
         "dag_id": source["last_dag_id"],

@@ -24,8 +24,8 @@ _OPENING_WORDS = {
 }
 
 
-class Incidents:
-    """Those of one lease."""
+class IncidentContents:
+    """For the incidents of one lease."""
 
     def __init__(self, tx: Transaction, bundles: Sequence[Bundle], channel: str) -> None:
         incident, member = tables.incident.c, tables.incident_member.c

@@ -23,7 +23,7 @@ from airflow_timeliness.schedule.terms import has_passed
 
 log = logging.getLogger(__name__)
 
-# After so long and so many surveys without a result, what was found before must no longer keep a source in an
+# After so long and so many looks without a result, what was found before must no longer keep a source in an
 # incident, or at risk. Time alone would not do, as another process may have served the sweeps in between.
 _TRUSTED_FOR, _MOST_UNANSWERED = timedelta(minutes=30), 3
 _source, _outage = tables.source.c, tables.outage.c
@@ -40,9 +40,9 @@ class Examiner:
     seconds_with_alerts_waiting: float = 1
     seen: Seen = field(default_factory=Seen)
     unanswered: list[datetime] = field(default_factory=list)
-    """When the first few surveys began that have had no result since the last that did."""
+    """When the first few looks began that have had no result since the last that did."""
     explaining: Lock = field(default_factory=Lock)
-    surveying: Lock = field(default_factory=Lock)
+    looking_for_risks: Lock = field(default_factory=Lock)
 
 
 def explain_misses(ledger: Ledger, now: datetime) -> None:
@@ -52,19 +52,19 @@ def explain_misses(ledger: Ledger, now: datetime) -> None:
         _beside(lambda: _explain(ledger, names, now), examiner.explaining, examiner.seconds, queue=True)
 
 
-def survey(ledger: Ledger, now: datetime, *, alerts_are_waiting: bool) -> None:
+def look_for_risks(ledger: Ledger, now: datetime, *, alerts_are_waiting: bool) -> None:
     """After the claim: follow the causes of the sources that are out, and see which others are at risk."""
     examiner = ledger.kept(Examiner)
     examiner.unanswered = [*examiner.unanswered, now][:_MOST_UNANSWERED]
 
     def look() -> None:
-        changes, seen = _surveyed(ledger, examiner.seen, now)
+        changes, seen = _risks(ledger, examiner.seen, now)
         if changes:
             outlooks.store(ledger, changes)
         examiner.seen, examiner.unanswered = seen, []
 
     seconds = examiner.seconds_with_alerts_waiting if alerts_are_waiting else examiner.seconds
-    _beside(look, examiner.surveying, seconds, queue=False)
+    _beside(look, examiner.looking_for_risks, seconds, queue=False)
     unanswered = examiner.unanswered
     if len(unanswered) == _MOST_UNANSWERED and now - unanswered[0] > _TRUSTED_FOR:
         examiner.seen = Seen()
@@ -115,7 +115,7 @@ def _explained(tx: Transaction, names: Collection[str], now: datetime) -> Change
 
 
 @reads
-def _surveyed(tx: Transaction, seen: Seen, now: datetime) -> tuple[Changes, Seen]:
+def _risks(tx: Transaction, seen: Seen, now: datetime) -> tuple[Changes, Seen]:
     atlas, stored = current_atlas(tx), outlooks.stored_outlooks(tx)
     names, seen = seen.next_look(tx, atlas, now)
     names.update(atlas.names[id_] for id_ in stored if id_ in atlas.names)

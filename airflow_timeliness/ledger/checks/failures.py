@@ -48,7 +48,7 @@ def record_checks(
     _resolve(source, passed, "The check passes again")
     _resolve(source, list(failing.values()), "Its task no longer runs the check")
     if not is_muted(source):
-        raise_alerts(source.tx, [(source.as_subject(), alert) for alert in alerts])
+        raise_alerts(source.tx, [(source.snapshot(), alert) for alert in alerts])
 
 
 def _failure(source: LockedSource, result: CheckResult, run: Mapping[str, Any]) -> NewAlert:
@@ -108,4 +108,4 @@ def _resolve(source: LockedSource, failures: Sequence[AnyRow], why: str) -> None
         )
         for alert in failures
     ]
-    raise_alerts(source.tx, [(source.as_subject(), alert) for alert in closing])
+    raise_alerts(source.tx, [(source.snapshot(), alert) for alert in closing])

@@ -12,7 +12,7 @@ WORST_FIRST = ("fail", "warn", "pass")
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class Span(BaseModel):
+class Window(BaseModel):
     start: datetime
     end: datetime
 
@@ -53,7 +53,7 @@ class CheckResult(BaseModel):
     rows: Count | None = None
     null_times: Count | None = None
     reason: str | None = None
-    span: Span | None = None
+    span: Window | None = None
     largest_gaps: list[Gap] = []
     error: str | None = None
     """May quote values of rows."""

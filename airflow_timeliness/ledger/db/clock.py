@@ -20,7 +20,7 @@ _JUMP = timedelta(hours=1)
 _clock = tables.clock.c
 
 
-class Reading(NamedTuple):
+class ClockReading(NamedTuple):
     trusted_at: datetime
     """A moment that has surely come. It follows no jump, and catches up afterwards at twice the speed."""
     is_behind: bool
@@ -28,15 +28,15 @@ class Reading(NamedTuple):
 
 
 @writes
-def check_clock(tx: Transaction, now: datetime) -> Reading:
+def check_clock(tx: Transaction, now: datetime) -> ClockReading:
     last = tx.db.execute(select(tables.clock).order_by(_clock.id).limit(1)).first()
     if last is None:
         trusted_at = min(now, tx.db.scalar(select(func.max(tables.delivery.c.delivered_at))) or now)
         tx.insert_first(tables.clock, id=1, read_at=now, trusted_at=trusted_at)
-        return Reading(trusted_at, is_behind=False)
+        return ClockReading(trusted_at, is_behind=False)
     elapsed = now - last.read_at
     gain = 2 * elapsed if timedelta(0) < elapsed <= _JUMP else timedelta(0)
     # It gives way to a clock that stays behind, as that may have been set right at last.
     trusted_at = min(last.trusted_at + gain, max(now, last.trusted_at - _JUMP))
     tx.db.execute(tables.clock.update().where(_clock.id == last.id).values(read_at=now, trusted_at=trusted_at))
-    return Reading(min(trusted_at, now), is_behind=now < trusted_at - MOST_SKEW)
+    return ClockReading(min(trusted_at, now), is_behind=now < trusted_at - MOST_SKEW)

@@ -11,7 +11,7 @@ from airflow_timeliness.ledger.airflow import variable_table, variables
 from airflow_timeliness.ledger.airflow.audit_log import audit
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.airflow.variables import Origin, RuleVariable
-from airflow_timeliness.ledger.alerts.create import NewAlert, Subject, raise_alerts
+from airflow_timeliness.ledger.alerts.create import NewAlert, Snapshot, raise_alerts
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Ledger, Transaction, only_row, reads, writes
 from airflow_timeliness.ledger.errors import LedgerError
@@ -132,7 +132,7 @@ def _raise_alert(tx: Transaction, alert: NewAlert) -> int:
     rule, now = Learned(), tx.now()
     rule_id = tx.insert(tables.rule, seen_at=now, **rule_columns(rule, has_variable=False))
     nobody = dict.fromkeys(tables.source.c.keys()) | {"name": POLICIES_KEY, "rule_id": rule_id, "explanation": ""}
-    return raise_alerts(tx, [(Subject(nobody, rule.notify, now), alert)])[0]
+    return raise_alerts(tx, [(Snapshot(nobody, rule.notify, now), alert)])[0]
 
 
 def _close_alert(tx: Transaction, row: AnyRow) -> None:

@@ -104,7 +104,7 @@ def _raise_alerts(tx: Transaction, sources: Sequence[LockedSource]) -> None:
                 else alert_of(event, *about, state.advice)
             )
             if new:
-                alerts.append((source.as_subject(), new))
+                alerts.append((source.snapshot(), new))
     raise_alerts(tx, alerts)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import bindparam, select
 
 from airflow_timeliness.common.durations import Span
-from airflow_timeliness.ledger.alerts.create import NewAlert, Subject, raise_alerts
+from airflow_timeliness.ledger.alerts.create import NewAlert, Snapshot, raise_alerts
 from airflow_timeliness.ledger.alerts.outages import stored_outage
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.clock import MOST_SKEW
@@ -113,13 +113,13 @@ class LockedSource:
             self._version = self.state.rule, self.has_variable
         return int(self.columns["rule_id"])
 
-    def as_subject(self) -> Subject:
+    def snapshot(self) -> Snapshot:
         self.rule_id()
-        return Subject(self.columns, self.state.rule.notify, self.now)
+        return Snapshot(self.columns, self.state.rule.notify, self.now)
 
     def raise_alert(self, alert: NewAlert) -> int:
         """For what is no event of the state machine. Returns the alert's id."""
-        [alert_id] = raise_alerts(self.tx, [(self.as_subject(), alert)])
+        [alert_id] = raise_alerts(self.tx, [(self.snapshot(), alert)])
         return alert_id
 
 

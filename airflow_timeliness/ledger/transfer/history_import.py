@@ -67,7 +67,7 @@ class ImportReport:
 
 
 @dataclass(frozen=True)
-class _Target:
+class _Destination:
     """The source as the import found it."""
 
     id: int
@@ -116,8 +116,8 @@ def import_history(
     if not offered:
         return ImportReport(0, None, None, left_out)
 
-    target = _find_target(ledger, name)
-    stored = _stored_deliveries(ledger, target.id)
+    into = _find_destination(ledger, name)
+    stored = _stored_deliveries(ledger, into.id)
     live_since = next((delivery.at for delivery in stored if not delivery.imported), None)
     too_late = sum(delivery.at >= live_since for delivery in offered) if live_since else 0
     new = [delivery for delivery in not_yet_stored(offered, stored) if not live_since or delivery.at < live_since]
@@ -127,19 +127,19 @@ def import_history(
         return ImportReport(0, None, None, left_out)
 
     report = ImportReport(len(new), new[0].at, new[-1].at, left_out)
-    _judge_and_store(ledger, target, new, stored, by, track)
+    _judge_and_store(ledger, into, new, stored, by, track)
     return report
 
 
 @writes
-def _find_target(tx: Transaction, name: str) -> _Target:
+def _find_destination(tx: Transaction, name: str) -> _Destination:
     with locked(tx, name, create=True) as source:
         follow_variable(source)
         if error := problem_text(source, Problem.INVALID_RULE):
             raise LedgerError(f"Nothing was imported, as the source's rule is invalid. {error}")
         record_unread(source)
         first_seen_at = source.columns["first_seen_at"]
-        return _Target(source.id, name, source.state, source.rule_id(), source.skips, first_seen_at)
+        return _Destination(source.id, name, source.state, source.rule_id(), source.skips, first_seen_at)
 
 
 @reads
@@ -148,29 +148,34 @@ def _stored_deliveries(tx: Transaction, source_id: int) -> list[PastDelivery]:
 
 
 def _judge_and_store(
-    ledger: Ledger, target: _Target, new: Sequence[PastDelivery], stored: Sequence[PastDelivery], by: str, track: Track
+    ledger: Ledger,
+    into: _Destination,
+    new: Sequence[PastDelivery],
+    stored: Sequence[PastDelivery],
+    by: str,
+    track: Track,
 ) -> None:
     """Replay the whole history. What was imported earlier and comes after a new delivery is judged again."""
     history = sorted([*stored, *new], key=_AT)
     followed_at = [*(delivery.at for delivery in history[1:]), None]
-    watched_since = target.watched_since
-    state, outcomes, position = SourceState.blank(target.state.rule, min(history[0].at, watched_since)), "", 0
+    watched_since = into.watched_since
+    state, outcomes, position = SourceState.blank(into.state.rule, min(history[0].at, watched_since)), "", 0
     if history[0].at > watched_since and state.rule.enabled:
-        state = state.restarted(watched_since).skipping(target.skips, watched_since)
+        state = state.restarted(watched_since).skipping(into.skips, watched_since)
     last_imported_at = next(delivery.at for delivery in reversed(history) if delivery.imported)
-    outages_until = _outages_change_until(target, history, last_imported_at)
+    outages_until = _outages_change_until(into, history, last_imported_at)
     held_back: dict[str, Any] = {}
     for deliveries in track(list(batches(history, BATCH_SIZE))):
         batch = _Batch(max(deliveries[0].at, new[0].at), followed_at[position + len(deliveries) - 1])
         for delivery in deliveries:
-            state, judgement = state.deliver(delivery.arrival, target.skips)
+            state, judgement = state.deliver(delivery.arrival, into.skips)
             outcomes, until = with_outcome(outcomes, judgement.status), followed_at[position]
             position += 1
             if delivery.at >= batch.start:
-                _note_delivery(batch, target, delivery, judgement, ledger.clock())
-                _note_standing(batch, target, state, outcomes, delivery.at, until)
+                _note_delivery(batch, into, delivery, judgement, ledger.clock())
+                _note_standing(batch, into, state, outcomes, delivery.at, until)
             if delivery.at < watched_since and (until is None or until >= watched_since):
-                state = _at_start_of_watching(state, target)
+                state = _at_start_of_watching(state, into)
         # An outage that ends at the very start of the next batch waits for that one.
         ended = [event for event in state.events if isinstance(event, OutageEnded) and event.at >= batch.start]
         state = replace(state, events=tuple(event for event in ended if batch.end and event.at >= batch.end))
@@ -179,30 +184,32 @@ def _judge_and_store(
         if batch.added and not held_back:
             held_back = batch.added.pop(0)
         if batch.added or batch.judged_again or batch.standings or outages_end is None or batch.start < outages_end:
-            _store(ledger, target, batch, outages_end)
+            _store(ledger, into, batch, outages_end)
     newest_id = max((delivery.id or 0 for delivery in stored), default=0)
-    _finish(ledger, target, held_back, state, newest_id, last_imported_at, len(new), by)
+    _finish(ledger, into, held_back, state, newest_id, last_imported_at, len(new), by)
 
 
 def _outages_change_until(
-    target: _Target, history: Sequence[PastDelivery], last_imported_at: datetime
+    into: _Destination, history: Sequence[PastDelivery], last_imported_at: datetime
 ) -> datetime | None:
     """Outages that end from this moment on were seen live, and the import has nothing to say about them."""
-    if last_imported_at < target.first_seen_at or not target.state.rule.enabled:
-        return target.first_seen_at + timedelta.resolution
+    if last_imported_at < into.first_seen_at or not into.state.rule.enabled:
+        return into.first_seen_at + timedelta.resolution
     return next((delivery.at + timedelta.resolution for delivery in history if delivery.at > last_imported_at), None)
 
 
-def _note_delivery(batch: _Batch, target: _Target, delivery: PastDelivery, judgement: Judgement, now: datetime) -> None:
+def _note_delivery(
+    batch: _Batch, into: _Destination, delivery: PastDelivery, judgement: Judgement, now: datetime
+) -> None:
     columns = delivery_columns(delivery.arrival, judgement)
     if delivery.id is None:
         columns |= delivery.identity
         columns |= {
-            "source_id": target.id,
+            "source_id": into.id,
             "imported": True,
             "request_digest": delivery.request_digest or request_digest("imported", delivery.at.isoformat()),
             # An as-of view shows a delivery from this moment on, and did not show it while the source was watched.
-            "recorded_at": delivery.at if delivery.at < target.first_seen_at else now,
+            "recorded_at": delivery.at if delivery.at < into.first_seen_at else now,
         }
         batch.added.append(columns)
     elif delivery.imported:
@@ -210,42 +217,42 @@ def _note_delivery(batch: _Batch, target: _Target, delivery: PastDelivery, judge
 
 
 def _note_standing(
-    batch: _Batch, target: _Target, state: SourceState, outcomes: str, start: datetime, until: datetime | None
+    batch: _Batch, into: _Destination, state: SourceState, outcomes: str, start: datetime, until: datetime | None
 ) -> None:
-    until = min(until or target.first_seen_at, target.first_seen_at)
+    until = min(until or into.first_seen_at, into.first_seen_at)
     if start < until:
-        standing = {"valid_from": start, "rule_id": target.rule_id, "rule_error": None, "outcomes": outcomes}
-        batch.standings.append(past_standing_row(target.id, standing_columns(state) | standing, until))
+        standing = {"valid_from": start, "rule_id": into.rule_id, "rule_error": None, "outcomes": outcomes}
+        batch.standings.append(past_standing_row(into.id, standing_columns(state) | standing, until))
 
 
-def _at_start_of_watching(state: SourceState, target: _Target) -> SourceState:
+def _at_start_of_watching(state: SourceState, into: _Destination) -> SourceState:
     """A history that reaches up to the watch is one with it. After any other lies a break."""
-    since = target.watched_since
-    was_enabled_later = since > target.first_seen_at
+    since = into.watched_since
+    was_enabled_later = since > into.first_seen_at
     if state.last_delivered_at and not was_enabled_later and not state.is_overdue(since):
         return replace(state, since=state.last_delivered_at)
-    if state.is_overdue(target.first_seen_at):
-        state = state.ending_outage(Ending.RESTARTED, target.first_seen_at, target.skips)
+    if state.is_overdue(into.first_seen_at):
+        state = state.ending_outage(Ending.RESTARTED, into.first_seen_at, into.skips)
     return replace(state, due=None).restarted(since)
 
 
 @writes
-def _store(tx: Transaction, target: _Target, batch: _Batch, outages_end: datetime | None) -> None:
-    with locked(tx, target.name) as source:
+def _store(tx: Transaction, into: _Destination, batch: _Batch, outages_end: datetime | None) -> None:
+    with locked(tx, into.name) as source:
         in_span = [_delivery.delivered_at >= batch.start, *([_delivery.delivered_at < batch.end] if batch.end else [])]
-        _require_imported(source, target, len(batch.judged_again), *in_span)
+        _require_imported(source, into, len(batch.judged_again), *in_span)
         if batch.added:
             tx.db.execute(tables.delivery.insert(), batch.added)
         if batch.judged_again:
             tx.db.execute(tables.delivery.update().where(_delivery.id == bindparam("delivery_id")), batch.judged_again)
         if batch.standings:
-            _replace_standings(tx, target.id, batch.standings)
+            _replace_standings(tx, into.id, batch.standings)
         replace_outages(source, batch.outages, batch.start, outages_end)
 
 
-def _require_imported(source: LockedSource, target: _Target, expected: int, *in_span: ColumnElement[bool]) -> None:
+def _require_imported(source: LockedSource, into: _Destination, expected: int, *in_span: ColumnElement[bool]) -> None:
     query = select(func.count()).where(_delivery.source_id == source.id, _delivery.imported, *in_span)
-    if source.id != target.id or source.tx.db.scalar(query) != expected:
+    if source.id != into.id or source.tx.db.scalar(query) != expected:
         raise Conflict(f"The history of {source.name!r} changed during the import. Run the import again to finish it.")
 
 
@@ -264,7 +271,7 @@ def _replace_standings(tx: Transaction, source_id: int, standings: Sequence[dict
 @writes
 def _finish(
     tx: Transaction,
-    target: _Target,
+    into: _Destination,
     oldest: dict[str, Any],
     replayed: SourceState,
     newest_id: int,
@@ -272,11 +279,11 @@ def _finish(
     count: int,
     by: str,
 ) -> None:
-    with locked(tx, target.name) as source:
-        _require_imported(source, target, 0, _delivery.delivered_at == oldest["delivered_at"])
+    with locked(tx, into.name) as source:
+        _require_imported(source, into, 0, _delivery.delivered_at == oldest["delivered_at"])
         tx.db.execute(tables.delivery.insert(), oldest)
         of_source = _delivery.source_id == source.id
-        if (source.state.rule, source.state.since, source.skips) == (replayed.rule, target.state.since, target.skips):
+        if (source.state.rule, source.state.since, source.skips) == (replayed.rule, into.state.since, into.skips):
             for delivery in deliveries_where(tx, of_source, _delivery.id > newest_id, ~_delivery.imported):
                 replayed, _ = replayed.deliver(delivery.arrival, source.skips)
             _take_over(source, replayed.without_events(), last_imported_at)

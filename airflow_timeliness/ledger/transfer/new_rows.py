@@ -16,7 +16,7 @@ from airflow_timeliness.ledger.transfer import entries
 from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery, deliveries_where, not_yet_stored
 
 _RECORDER_LAG = timedelta(hours=1)
-Span = tuple[datetime, datetime]
+Period = tuple[datetime, datetime]
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Destination:
         return [row for row in rows if (row.raised_at, row.kind, row.summary) not in known]
 
 
-def _free_until(tx: Transaction, stored: Select[datetime, datetime], spans: Sequence[Span]) -> list[datetime]:
+def _free_until(tx: Transaction, stored: Select[datetime, datetime], spans: Sequence[Period]) -> list[datetime]:
     """For each span, its end or, if that is sooner, the start of the first stored span that ends after its start."""
     if not spans:
         return []

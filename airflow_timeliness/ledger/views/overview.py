@@ -26,9 +26,9 @@ from airflow_timeliness.ledger.views.status import (
     split_tags,
     standing_row,
     standing_rows,
+    status_query,
     viewed_moment,
     with_outlooks,
-    with_rule,
 )
 from airflow_timeliness.rules.targets import target_of
 from airflow_timeliness.schedule.terms import Status, has_passed
@@ -145,7 +145,7 @@ def get_overview(
 def list_rows(tx: Transaction, selection: Selection, *, as_of: datetime | None = None) -> list[OverviewRow]:
     """All of them: the worst first, and then by name."""
     moment, standing = viewed_moment(tx, as_of), standing_rows(as_of)
-    query = with_rule(standing).where(shown(tx, standing.c.name), *selection.conditions(standing.c.name, moment))
+    query = status_query(standing).where(shown(tx, standing.c.name), *selection.conditions(standing.c.name, moment))
     rows = _listed(tx, tx.db.execute(query).all(), as_of, moment)
     return sorted(rows, key=lambda row: (_RANK[row.severity], row.source))
 
@@ -188,7 +188,7 @@ def _page(ranked: Subquery, listed: ColumnElement[bool], limit: int, offset: int
         .outerjoin(tables.past_standing, past.id == page.c.past_id)
         .subquery("wide")
     )
-    return with_rule(wide).order_by(wide.c.place, wide.c.deadline.is_(None), wide.c.deadline, wide.c.name)
+    return status_query(wide).order_by(wide.c.place, wide.c.deadline.is_(None), wide.c.deadline, wide.c.name)
 
 
 def _listed(tx: Transaction, rows: Sequence[AnyRow], as_of: datetime | None, moment: datetime) -> list[OverviewRow]:

@@ -149,7 +149,7 @@ def standing_rows(as_of: datetime | None, of_source: int | None = None) -> Subqu
     return union_all(present.where(source.valid_from <= as_of), ended).subquery("standing")
 
 
-def with_rule(standing: Subquery) -> Select[Any]:
+def status_query(standing: Subquery) -> Select[Any]:
     """The columns that ``SourceStatus.of`` takes."""
     source, rule = tables.source.c, tables.rule.c
     return (
@@ -177,7 +177,7 @@ def get_status(tx: Transaction, name: str, *, as_of: datetime | None = None) -> 
 
 
 def standing_row(tx: Transaction, name: str, as_of: datetime | None) -> AnyRow:
-    row = tx.db.execute(with_rule(standing_rows(as_of, source_id(tx, name)))).first()
+    row = tx.db.execute(status_query(standing_rows(as_of, source_id(tx, name)))).first()
     if row is None:
         raise NotFound(f"{name!r} was not yet watched at {(as_of or tx.now()).isoformat()}.")
     return row

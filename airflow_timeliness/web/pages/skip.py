@@ -32,7 +32,7 @@ router = APIRouter()
 
 
 @dataclass
-class _Target:
+class _Scope:
     """One source by its name, or the overview's list under its filters."""
 
     name: str | None
@@ -40,15 +40,15 @@ class _Target:
     sources: list[Pending]
 
 
-def _target(ledger: TheLedger, selection: Selected, name: OptionalName = None, status: StatusFilter = None) -> _Target:
+def _scope(ledger: TheLedger, selection: Selected, name: OptionalName = None, status: StatusFilter = None) -> _Scope:
     if name is not None:
-        return _Target(name, {}, [get_pending(ledger, name)])
+        return _Scope(name, {}, [get_pending(ledger, name)])
     if selection == EVERY_SOURCE:
         raise LedgerError("Choose a source, or filter the list.")
-    return _Target(None, asdict(selection) | {"status": status}, list_pending(ledger, selection, severity=status))
+    return _Scope(None, asdict(selection) | {"status": status}, list_pending(ledger, selection, severity=status))
 
 
-Target = Annotated[_Target, Depends(_target)]
+Scope = Annotated[_Scope, Depends(_scope)]
 
 
 class SkipForm(BaseModel):
@@ -78,36 +78,36 @@ class SkipForm(BaseModel):
 
 
 @router.get("/skip", dependencies=[EDITORS_ONLY])
-def skip_page(page: ThePage, ledger: TheLedger, target: Target) -> Response:
-    return _form(page, ledger, target, SkipForm())
+def skip_page(page: ThePage, ledger: TheLedger, scope: Scope) -> Response:
+    return _form(page, ledger, scope, SkipForm())
 
 
 @router.post("/skip")
 def declare_skip(
-    page: ThePage, ledger: TheLedger, rights: EditorRights, target: Target, form: Annotated[SkipForm, Form()]
+    page: ThePage, ledger: TheLedger, rights: EditorRights, scope: Scope, form: Annotated[SkipForm, Form()]
 ) -> Response:
     if not form.shown:
-        form.show(target.sources)
+        form.show(scope.sources)
     if form.action == "preview":
-        return _form(page, ledger, target, form)
-    stamps = form.stamps_of(target.sources)
-    by = rights.require_all(stamps) if target.name is None else rights.require(target.name)
+        return _form(page, ledger, scope, form)
+    stamps = form.stamps_of(scope.sources)
+    by = rights.require_all(stamps) if scope.name is None else rights.require(scope.name)
     try:
         skipped = skip_as_shown(ledger, stamps, form.request(page), by=by, reason=form.reason.strip())
     except LedgerError as error:
-        return _form(page, ledger, target, form, error)
+        return _form(page, ledger, scope, form, error)
     done = "skipped" if skipped.takes_deadlines else "skipped_no_deadline"
-    if target.name is not None:
-        return page.after(done, "source", name=target.name)
+    if scope.name is not None:
+        return page.after(done, "source", name=scope.name)
     if skipped.takes_deadlines:
         done = "skipped_all" if skipped.sources == form.shown.count(".") else "skipped_some"
-    return page.after(done, **target.filters | {"status": None}, count=skipped.sources)
+    return page.after(done, **scope.filters | {"status": None}, count=skipped.sources)
 
 
-def _form(page: Page, ledger: Ledger, target: _Target, form: SkipForm, problem: LedgerError | None = None) -> Response:
+def _form(page: Page, ledger: Ledger, scope: _Scope, form: SkipForm, problem: LedgerError | None = None) -> Response:
     if problem or not form.shown:
-        form.show(target.sources)
-    names, previews, unclear = list(form.stamps_of(target.sources)), [], None
+        form.show(scope.sources)
+    names, previews, unclear = list(form.stamps_of(scope.sources)), [], None
     try:
         previews = preview_skips(ledger, names[:_SOURCES_PREVIEWED], form.request(page))
     except LedgerError as error:
@@ -116,15 +116,15 @@ def _form(page: Page, ledger: Ledger, target: _Target, form: SkipForm, problem: 
         "skip.html",
         409 if isinstance(problem, Conflict) else 400 if problem else 200,
         form=form,
-        target=target,
+        scope=scope,
         problem=problem,
         unclear=unclear,
         previews=previews,
         total=len(names),
         offers_again=form.again or any(isinstance(one.refusal, AlreadySkipped) for one in previews),
         longest_reason=skips.MAX_REASON_CHARS,
-        source=None if target.name is None else get_detail(ledger, target.name),
-        deadlines=[] if target.name is None else next_deadlines(ledger, target.name),
+        source=None if scope.name is None else get_detail(ledger, scope.name),
+        deadlines=[] if scope.name is None else next_deadlines(ledger, scope.name),
         now=ledger.clock(),
     )
 
