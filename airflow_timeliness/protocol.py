@@ -85,7 +85,7 @@ class SweepReport(BaseModel):
     unsent: int
     """Alerts whose sending has failed, or that have waited for over five minutes."""
     finished: bool
-    """If not, time ran out over changed rules or asset events, and the next sweep goes on with them."""
+    """If not, time ran out before every source had its turn, and the next sweep goes on with them."""
     failures: list[str]
 
 

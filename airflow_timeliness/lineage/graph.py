@@ -146,7 +146,7 @@ class Graph:
             return {node.name} & self.sources.keys()
         found = set(self.watchers(node))
         if node.kind == "task":
-            # A task's outlets and the recorder at its heels are side branches, which no walk upstream passes.
+            # A task's outlets and the recorder after it are side branches, which no walk upstream passes.
             for after in self._feeds.get(node, ()):
                 is_recorder = after.kind == "task" and bool(self.dag(after.name).task(after.task_id).records)
                 found.update(self.watchers(after) if is_recorder or after.kind == "asset" else ())

@@ -65,7 +65,7 @@ class RecordDeliveryOperator(BaseOperator):
         from airflow_timeliness.hooks.http_transport import Refused
         from airflow_timeliness.hooks.timeliness import TimelinessHook
 
-        # With one task before it, the trigger rule has seen to that.
+        # If its only upstream task was skipped, the trigger rule has skipped this one already.
         if self.skip_with_upstream and len(self.upstream_task_ids) > 1:
             states = upstream_states(self, context)
             if skipped := [name for name in states if states[name] == {"skipped"}]:

@@ -1,1 +1,1 @@
-"""Rules, calendars, the learned model and judging. No Airflow, no database and no clock."""
+"""The state machine, one schedule per mode, and backtests. No Airflow, no database and no clock."""

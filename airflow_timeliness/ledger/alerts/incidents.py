@@ -75,7 +75,7 @@ def place(tx: Transaction, alerts: Sequence[tuple[Row, Part]]) -> None:
 
 
 def end_finished(tx: Transaction, *conditions: ColumnElement[bool]) -> None:
-    """The sources of an incident come back under their own locks, so the last of them cannot tell that it is."""
+    """End the incidents with no source left. Each leaves under its own lock, so none knows that it was the last."""
     finished = select(_incident.id).where(IS_FINISHED, *conditions).order_by(_incident.id)
     last_left = select(func.max(_member.left_at)).where(_ITS_MEMBERS).scalar_subquery()
     ended = {"ended_at": func.coalesce(last_left, tx.now()), "open_root": None}

@@ -130,7 +130,7 @@ def _changes_of(
 
 
 def _description(incident: AnyRow, root: Node, members: Sequence[AnyRow]) -> dict[str, Any]:
-    """From its lead, or else from a source that has its root."""
+    """The incident's columns, from the source whose trouble it is, or else from one that has its root."""
     able = (row for row in members if row.root == root.key or (row.leads and row.root))
     if (telling := min(able, key=lambda row: not row.leads, default=None)) is None:
         return {}

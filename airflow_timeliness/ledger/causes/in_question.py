@@ -28,7 +28,7 @@ class Seen:
     newest_run: int | None = None
     busy_dags: Collection[str] = ()
     calm_until: Mapping[str, datetime] = field(default_factory=dict)
-    """A source that waits by ``depends_on`` runs out of time with nothing stirring in Airflow, but not before this."""
+    """When to look again at each source with ``depends_on``, which can come to be at risk while no DAG runs."""
 
     def next_look(self, tx: Transaction, atlas: Atlas, now: datetime) -> tuple[set[str], Self]:
         """The sources in question, and what will have been seen after them."""

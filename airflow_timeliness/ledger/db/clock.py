@@ -36,7 +36,7 @@ def check_clock(tx: Transaction, now: datetime) -> ClockReading:
         return ClockReading(trusted_at, is_behind=False)
     elapsed = now - last.read_at
     gain = 2 * elapsed if timedelta(0) < elapsed <= _JUMP else timedelta(0)
-    # It gives way to a clock that stays behind, as that may have been set right at last.
+    # A clock that stays behind may be the right one, so the trusted time goes back to it by an hour per sweep.
     trusted_at = min(last.trusted_at + gain, max(now, last.trusted_at - _JUMP))
     tx.db.execute(tables.clock.update().where(_clock.id == last.id).values(read_at=now, trusted_at=trusted_at))
     return ClockReading(min(trusted_at, now), is_behind=now < trusted_at - MOST_SKEW)

@@ -44,7 +44,7 @@ def remove(tx: Transaction, name: str, *, by: str) -> None:
 
 
 def _let_unsent_alerts_outlive(tx: Transaction, source_id: int) -> None:
-    """With the alerts before them, which say what their channels have heard, and with their rules."""
+    """Keep them, their rules, and the earlier alerts that say what their channels have heard."""
     alert, message = tables.alert.c, tables.message.c
     its = select(alert.id, alert.rule_id, alert.outage_id, alert.closes_id).where(alert.source_id == source_id)
     unsent = tx.db.execute(its.where(exists().where(message.alert_id == alert.id, message.sent_at.is_(None)))).all()

@@ -104,7 +104,7 @@ def remember_deleted(tx: Transaction, name: str, target: Target | None) -> None:
 
 
 def remember_retired(tx: Transaction, name: str, target: Target | None) -> None:
-    """With what it follows, so that a policy which no survey has applied yet keeps it without a break."""
+    """Also stores what it follows, so that a policy which no survey has applied yet keeps it without a break."""
     subject = _namesake(tx, name)
     is_namesake = subject and target == target_of(subject.asset, subject.dag_id, None)
     facts = {"dag_id": subject.dag_id, "asset": subject.asset, "tags": subject.dag_tags} if subject else {}

@@ -134,7 +134,7 @@ def retire(source: LockedSource, *, by: str) -> None:
 
 
 def revive(source: LockedSource) -> None:
-    """Something records a retired source, which is how any source comes to be watched."""
+    """A retired source that is recorded again is watched again, like any source with a first delivery."""
     if (source.columns["key_origins"] or {}).get("enabled") == RETIRED:
         forget(source.tx, source.name)
         _adopt(source, None, by="timeliness")

@@ -80,7 +80,7 @@ class _Destination:
 
     @property
     def watched_since(self) -> datetime:
-        """Leaves aside that an earlier import may have moved the watch's start back."""
+        """When live watching began, even if an earlier import has moved the state's ``since`` back."""
         return max(self.first_seen_at, self.state.since)
 
 
@@ -226,7 +226,7 @@ def _note_standing(
 
 
 def _at_start_of_watching(state: SourceState, into: _Destination) -> SourceState:
-    """A history that reaches up to the watch is one with it. After any other lies a break."""
+    """Watching carries on from a history that is up to date. After one that has stopped, it starts anew."""
     since = into.watched_since
     was_enabled_later = since > into.first_seen_at
     if state.last_delivered_at and not was_enabled_later and not state.is_overdue(since):

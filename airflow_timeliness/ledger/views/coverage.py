@@ -130,7 +130,7 @@ def _learned_from(arrivals: Sequence[Arrival]) -> Due | None:
 
 def _late_newcomers(tx: Transaction) -> list[LateNewcomer]:
     source = tables.source.c
-    # The watch of one that was in time reaches back to its last delivery.
+    # For a newcomer that was in time, watched_since is its last delivery instead.
     was_late = (source.watched_since == source.first_seen_at, source.last_delivered_at < source.first_seen_at)
     query = select(source.name.label("source"), source.last_delivered_at, source.deadline)
     query = query.where(source.followed_since.is_not(None), source.deadline.is_not(None), *was_late)

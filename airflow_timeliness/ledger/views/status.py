@@ -138,8 +138,8 @@ def standing_rows(as_of: datetime | None, of_source: int | None = None) -> Subqu
         ended = ended.where(past.id == first_to_end.order_by(other.valid_until).limit(1).scalar_subquery())
     else:
         # One short range of the index per reach, instead of everything that ended after the moment.
-        # No two start alike: PostgreSQL would take a common bound out of them, expect millions of rows, and spend
-        # longer on compiling the query than on running it.
+        # Each range starts a microsecond before the last. Were their starts equal, PostgreSQL would factor that bound
+        # out, expect millions of rows, and spend longer on compiling the query than on running it.
         ranges = [
             (past.reach == reach)
             & past.valid_until.between(as_of - timedelta.resolution * reach, as_of + reach_span(reach))
