@@ -179,7 +179,7 @@ def declared_with(tx: Transaction, skip_id: int) -> list[DeclaredSkip]:
 def batch_sizes(tx: Transaction, wanted: Sequence[str]) -> dict[str, int]:
     """How many skips of each are not cancelled."""
     query = select(_skip.batch, func.count()).where(_skip.batch.in_(wanted), _skip.cancelled_at.is_(None))
-    return dict(tx.db.execute(query.group_by(_skip.batch)).tuples().all())
+    return dict(tx.db.execute(query.group_by(_skip.batch)).all())
 
 
 @reads
