@@ -104,6 +104,13 @@ class DagSchedule(Stored):
     def next_delivery(self) -> datetime | None:
         return self.next_run and self.next_run + timedelta(seconds=median_low(self.lags or (0,)))
 
+    def next_run_may_deliver_at(self, moment: datetime, tolerance: int) -> bool:
+        """Whether a recent run has taken about that long."""
+        next_run = self.next_run
+        return next_run is not None and any(
+            abs((moment - next_run).total_seconds() - lag) <= tolerance for lag in self.lags
+        )
+
     def delivery_after(self, moment: datetime) -> datetime | None:
         """Supposes that the runs go on at the same distance, which only a week or more makes likely."""
         delivery = self.next_delivery()

@@ -24,6 +24,8 @@ class Experience(Stored):
     """Several deliveries a day are the source's habit."""
     last_at: AwareDatetime | None = None
     """The latest delivery, even if it taught nothing."""
+    last_run: AwareDatetime | None = None
+    """When the run behind that delivery was meant to start."""
     break_pending: bool = False
     """A break lies since the last delivery that taught something."""
     manual_dates_to_ignore: int = 0
@@ -38,8 +40,9 @@ class Experience(Stored):
             return stored
         try:
             dates = {key: stored[key] for key in ("spans", "errors", "predicted_gaps", "holidays")}
+            counts = [2 if span else 1 for span in stored["spans"]]  # The least that each date had.
             return {key: stored[key] for key in ("last_at", "break_pending", "manual_dates_to_ignore")} | {
-                "dates": dates | {"lasts": list(accumulate(stored["steps"])), "counts": [1] * len(stored["steps"])},
+                "dates": dates | {"lasts": list(accumulate(stored["steps"])), "counts": counts},
                 "dag": stored["dag"] | {"has_lapsed": True},
                 "lacks_gaps": any(stored["spans"][-GAPS_REMEMBERED_DAYS:]),
             }

@@ -71,7 +71,10 @@ class Learner:
         elif run_type == "manual" and experience.last_at:
             to_ignore -= to_ignore > 0 and wall // DAY_SECONDS > self.local.wall(experience.last_at) // DAY_SECONDS
         dag = experience.dag.after(arrival)
-        observed = experience.but(last_at=at, manual_dates_to_ignore=to_ignore, dag=dag, break_pending=broken)
+        run = arrival.run and arrival.run.scheduled_for and arrival.run.scheduled_for.astimezone(UTC)
+        observed = experience.but(
+            last_at=at, last_run=run, manual_dates_to_ignore=to_ignore, dag=dag, break_pending=broken
+        )
         # A repair comes when someone gets round to it, so its time says nothing of when the source is due.
         # Manual runs count as repairs unless they are all that the source has.
         repair = run_type == "backfill" or (run_type == "manual" and to_ignore > 0) or experience.dag.is_rerun(arrival)
@@ -81,7 +84,8 @@ class Learner:
         gaps = gaps.with_delivery(at, wall)
         if arrival.is_skipped and experience.dates.lasts:
             return observed.but(gaps=gaps)  # It meets its slot, and teaches nothing.
-        dates = self._with_date(experience, at, broken, in_burst=gaps.block_start == experience.gaps.block_start)
+        in_burst = gaps.block_start == experience.gaps.block_start or (run is not None and run == experience.last_run)
+        dates = self._with_date(experience, at, broken, in_burst=in_burst)
         intraday = not experience.lacks_gaps and is_intraday(dates, dag, was=experience.is_intraday)
         return observed.but(dates=dates, gaps=gaps, is_intraday=intraday, break_pending=False)
 

@@ -196,6 +196,30 @@ def test_a_burst_is_no_rhythm(moments):
     assert Source(moments).steps == Source(moments, granularity="day").steps
 
 
+def by_one_run_a_day(offsets, run_type, **keys):
+    source, dice = Source(**keys), random.Random(1)
+    for start in on(days(12)):
+        run = Run(run_type, start, start + DAY if run_type == "scheduled" else None)
+        for offset in offsets(dice):
+            source.deliver(start + offset, run)
+    return source
+
+
+@pytest.mark.parametrize("run_type", ["scheduled", "asset_triggered"])
+def test_a_mapped_task_that_takes_hours_is_still_a_burst(run_type):
+    def offsets(dice):
+        return sorted(dice.uniform(0, 2) * HOUR for _ in range(20))
+
+    source = by_one_run_a_day(offsets, run_type)
+    assert source.delayed() == []
+    assert source.steps == by_one_run_a_day(offsets, run_type, granularity="day").steps
+
+
+def test_a_run_that_delivers_all_day_has_a_rhythm():
+    source = by_one_run_a_day(lambda _: [n * HOUR for n in range(9)], "asset_triggered")
+    assert source.due.explanation == "about every hour, every day 06:00 to 14:00 UTC"
+
+
 def test_bursts_can_have_a_rhythm():
     source = Source(bursts(every(2 * HOUR, days(8)), 10))
     assert source.delayed() == []
@@ -250,6 +274,14 @@ def test_a_dag_whose_runs_overlap_is_followed_too():
     source = recorded(office_hours(days(9)), minutes=(17, 22))
     assert source.delayed() == []
     assert slowest_notice(source, source.steps[6][0]) < NOTICED_WITHIN
+
+
+def test_a_slow_evening_run_does_not_move_the_mornings_expectation():
+    source = Source()
+    for start, following in pairwise(every(12 * HOUR, days(24), "06:00", "18:00")):
+        source.deliver(start + (5 * MINUTE if start.hour == 6 else 2 * HOUR), Run("scheduled", start, following))
+    assert source.mispredicted(since=8, by=MINUTE) == []
+    assert source.delayed(since=8) == []
 
 
 def test_a_failed_run_does_not_make_the_first_night_or_weekend_alert():

@@ -24,7 +24,7 @@ class DateLog(Stored):
     spans: tuple[int, ...] = ()
     """From its first delivery to its last."""
     counts: tuple[int, ...] = ()
-    """Its deliveries, with a burst counted once."""
+    """Its deliveries, with a burst or those of one run counted once."""
     errors: tuple[int, ...] = ()
     """How long after its expectation the first delivery came: that is the one which meets or misses the deadline."""
     predicted_gaps: tuple[int, ...] = ()

@@ -74,6 +74,11 @@ class IntradayForecast:
         by_dag = self._dag.next_delivery()
         if by_dag is None or by_dag <= self._met_at or self._local.is_on_holiday(by_dag):
             return slot
+        # A morning's run may take minutes and an evening's hours, which only the precedents tell apart.
+        tolerance = floor(self.active_gap(slot.gap))
+        differs = slot.precedents is not None and abs((slot.at - by_dag).total_seconds()) > tolerance
+        if differs and self._dag.next_run_may_deliver_at(slot.at, tolerance):
+            return slot
         rests_unseen = self._window < _SHORT_HISTORY and by_dag > slot.at + timedelta(seconds=self._past.usual / 2)
         if self._dag.every_run_delivers() or rests_unseen:
             return _Slot(by_dag, self._local.gap(self._met_at, by_dag), from_dag=True)

@@ -10,6 +10,8 @@ from airflow_timeliness.schedule.learned.units import DAY_SECONDS, HOUR_SECONDS,
 
 _BURST_SECONDS = 50 * 60
 """A date whose deliveries all lie this close together has had one. Two hourly ones are further apart."""
+_RUN_BURST_SECONDS = 4 * HOUR_SECONDS
+"""The same for those of a single run, such as a slow mapped task's. A run that goes on longer may have a rhythm."""
 _MANY_A_DATE = 4
 _RECENT_DATES = 10
 _USUAL_SHARE = 0.8
@@ -36,4 +38,5 @@ def is_intraday(dates: DateLog, dag: DagSchedule, *, was: bool) -> bool:
 
 def had_several(dates: DateLog) -> list[bool]:
     """For each recent date, whether it had more than one delivery or burst."""
-    return [span > _BURST_SECONDS for span in dates.spans[-_RECENT_DATES:]]
+    recent = zip(dates.spans[-_RECENT_DATES:], dates.counts[-_RECENT_DATES:], strict=True)
+    return [span > (_BURST_SECONDS if count > 1 else _RUN_BURST_SECONDS) for span, count in recent]
