@@ -36,8 +36,9 @@ def meant_as_columns(sql: str, dialect: Dialect) -> list[list[Word]]:
         tree = parse_one(replaced(sql, [(word, name) for name, word in stand_ins.items()]), dialect=dialect)
     except (SqlglotError, RecursionError):
         return []  # The engine may know syntax that sqlglot does not.
-    # A subquery's columns are another table's.
-    named = [[c.sql() for c in part.find_all(exp.Column)] for part in _comparisons(tree) if not part.find(exp.Select)]
+    # A subquery's columns are another table's, so of an IN only what is looked up in it counts.
+    parts = (part.this if isinstance(part, exp.In) and part.args.get("query") else part for part in _comparisons(tree))
+    named = [[c.sql() for c in part.find_all(exp.Column)] for part in parts if not part.find(exp.Select)]
     return [sorted(stand_ins[name] for name in names) for names in named if names and set(names) <= set(stand_ins)]
 
 

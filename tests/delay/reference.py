@@ -63,4 +63,5 @@ def gaps(rows, limit, calendar, window=None, by_id=False, by_device=False):
         steps += pairwise(times)
         steps += [(window[0], min(times)), (max(times), window[1])] if window else []
     lengths = [calendar.length(*step) for step in steps]
-    return sum(map(len, series.values())), sorted((n.total_seconds() for n in lengths if n > limit), reverse=True)
+    long = [n.total_seconds() for n in lengths if n > limit or (n == limit and not series)]
+    return sum(map(len, series.values())), sorted(long, reverse=True)

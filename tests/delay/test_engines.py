@@ -317,10 +317,18 @@ def test_a_value_from_the_table_cannot_forge_a_log_line(on_sqlite):
 def test_a_word_in_double_quotes_is_a_column_where_text_would_make_no_sense(request, name):
     database = request.getfixturevalue(f"on_{name}")
     table = database.table({"dev": "text", "t": "local"}, [("a", at(0)), ("dev", at(5)), ("a", at(20))])
-    for typo in ["\"devv\" = 'a'", "t IS NULL OR lower(\"devv\") IN ('a')", 'NOT "devv"', '"devv" = "a"']:
+    typos = ["\"devv\" = 'a'", "t IS NULL OR lower(\"devv\") IN ('a')", 'NOT "devv"', '"devv" = "a"']
+    for typo in [*typos, "\"devv\" IN (SELECT 'a')"]:
         assert "has no column 'devv'. Did you mean 'dev'?" in refusal(database, table, filter=typo)
     for text in ["\"dev\" = 'a'", 'dev = "a"', '"dev" = "a"', '"a" = "dev" AND "2026" = \'2026\'']:
         assert count(database, table, filter=text)["rows"] == 2
+
+
+def test_oracle_gets_a_window_in_the_type_by_which_it_skips_a_date_columns_partitions(on_duckdb):
+    check = keyword_check(on_duckdb.table(COLUMNS, ONE_GAP), window=(at(5), at(20, microseconds=1)))
+    result = run_check(check, translated(on_duckdb, "Oracle"))
+    assert (result.totals.rows, result.totals.count) == (2, 1)
+    assert ">= TO_DATE('2026-01-01 10:05:00'" in result.sql[0]
 
 
 def test_a_postgres_connection_may_lead_to_redshift(on_duckdb):

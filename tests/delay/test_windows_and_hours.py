@@ -40,6 +40,12 @@ def test_an_empty_window_is_one_gap(database, partition_by):
     assert count(database, table, window=MORNING, during="sat-sun")["status"] == "pass"
 
 
+def test_a_daily_table_without_yesterdays_row_fails_its_daily_check(on_sqlite):
+    table = on_sqlite.table({"t": "date"}, [(date(2026, 1, 1),), (date(2026, 1, 3),)])
+    windows = [(date(2026, 1, day), date(2026, 1, day + 1)) for day in (1, 2, 3)]
+    assert [count(on_sqlite, table, max_interval="1 day", window=window)["count"] for window in windows] == [0, 1, 0]
+
+
 def test_the_device_that_stopped_on_day_two_of_ten_is_named(database):
     rows = [(device, date(2026, 1, day)) for device, days in {"a": 10, "b": 2}.items() for day in range(1, days + 1)]
     table = database.table({"device": "text", "t": "date"}, rows)

@@ -117,7 +117,8 @@ class Series:
             return []
         edges = self.edges(has_zone=self.kind not in (Kind.LOCAL, Kind.DATE))
         step = self._to_edge(edges.start, edges.end, (), "both")
-        return [step] if step.length > self.check.max_micros else []
+        # A window does not hold its end, so the rows around an empty one are further apart than it is long.
+        return [step] if step.length >= self.check.max_micros else []
 
     def _to_edge(self, start: Moment, end: Moment, partition: Sequence[Any], edge: Edge) -> Step:
         return Step(start, end, self.check.clock.length(start, end), partition, edge=edge)

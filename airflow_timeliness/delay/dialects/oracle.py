@@ -33,6 +33,10 @@ class Oracle(Dialect):
     def type_of(self, table: Table, column: Column) -> Any:
         return table.type_code(column).name
 
+    def local_literal(self, text: str) -> str:
+        # Against a TIMESTAMP, a DATE column is converted row by row, and no partition is skipped.
+        return super().local_literal(text) if "." in text else f"TO_DATE('{text}', 'YYYY-MM-DD HH24:MI:SS')"
+
     def instant_literal(self, utc_text: str) -> str:
         return f"TIMESTAMP '{utc_text} +00:00'"
 

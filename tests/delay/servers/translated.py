@@ -44,8 +44,9 @@ class TranslatedCursor:
         described = re.fullmatch(r"EXEC sp_describe_first_result_set N'(.*)'", sql, re.DOTALL)
         [sql] = sqlglot.transpile(described[1].replace("''", "'") if described else sql, self.dialect, "duckdb")
         if self.dialect == "oracle":
-            # There, seconds have their fraction, and a literal with an offset is an instant.
+            # There, seconds have their fraction, a DATE has a time of day, and a literal with an offset is an instant.
             sql = re.sub(r"EXTRACT\(SECOND FROM", "0.000001 * EXTRACT(MICROSECOND FROM", sql)
+            sql = re.sub(r"CAST\((STRPTIME\([^)]*\)) AS DATE\)", r"\1", sql)
             sql = re.sub(r"STRPTIME\(('[^']*) \+00:00', '[^']*'\)", r"TIMESTAMPTZ \1+00'", sql)
             sql = re.sub(r"STRPTIME\(('[^']*'), '[^']*'\)", r"TIMESTAMP \1", sql)
         result = self.duckdb.execute(sql)
