@@ -65,10 +65,12 @@ $(DBT)/bin/dbt: | $(DEV)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(DBT)
 	$(BIN)/uv pip install --quiet --python $(DBT) "dbt-core>=1.10,<1.12" dbt-duckdb
 
-$(BIN)/python:
+# pip itself takes many minutes to find versions of Airflow's providers that fit together.
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
 
 # .venv/.NAMES marks that the extras NAMES are installed.
-.venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+.venv/.%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python .venv --editable ".[$*]"
 	@touch $@
