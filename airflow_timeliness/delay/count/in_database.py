@@ -99,6 +99,7 @@ class DatabaseCount:
             if not table.fits_a_query:
                 raise _TooManyEras
             self._clock_table = table
+            query.dialect.expect_long_expressions()
             found["gaps"], found["far_backward"] = map(int, self._rows(query.measured_gaps(table))[0])
         if found.get("far_backward"):
             *steps, backward_partitions = map(int, self._rows(query.directions())[0])

@@ -130,6 +130,9 @@ class Dialect(Engine, ABC):
         """Whether a query stopped at a value that it could not convert."""
         return False
 
+    def expect_long_expressions(self) -> None:
+        """Called before the queries that hold a calendar."""
+
     def text(self, value: str) -> str:
         return f"CAST({value} AS {self.text_type})"
 

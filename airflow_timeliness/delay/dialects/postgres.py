@@ -19,8 +19,6 @@ class Postgres(TextDialect):
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
         # Only how dates are written. The order in which a filter's dates are read stays the session's.
         "SET LOCAL DateStyle = ISO",
-        # Compiling a calendar's long CASE takes seconds, and it is only run on a few rows.
-        "SET LOCAL jit = off",
     )
     ignores_letter_case = False
     is_columnar = False
@@ -58,6 +56,10 @@ class Postgres(TextDialect):
 
     def is_bad_value(self, error: Exception) -> bool:
         return isinstance(error, self.session.connection.DataError)
+
+    def expect_long_expressions(self) -> None:
+        # Compiling them would take longer than running them on the few rows that reach them.
+        self.session.rows("SELECT set_config('jit', 'off', true)")
 
     def count_if(self, condition: str) -> str:
         return f"COUNT(*) FILTER (WHERE {condition})"
