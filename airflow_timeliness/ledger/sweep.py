@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from airflow_timeliness.ledger.alerts.claim import claim_all, claimable
 from airflow_timeliness.ledger.alerts.monitors import note_sweep
@@ -26,6 +26,7 @@ from airflow_timeliness.protocol import Sweep, SweepReport
 from airflow_timeliness.schedule.terms import has_passed
 
 _TIME_TO_TIDY = timedelta(seconds=2)
+_OVERDUE = select(func.count()).where(has_passed(tables.source.c.deadline, bindparam("now")))
 
 
 def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
@@ -43,8 +44,9 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
     work.run(refresh_rule, rules.readable)
     read_airflow(work, request.monitor, due)
 
-    work.step("Looking for causes", lambda: explain_misses(ledger, now), None)
-    claimed = claim_all(work, now)
+    if still_due := claimable(ledger, now):
+        work.step("Looking for causes", lambda: explain_misses(ledger, now), None)
+    claimed = claim_all(work, still_due, now)
     work.step("Looking for risks", lambda: look_for_risks(ledger, now, alerts_are_waiting=claimed > 0), None)
     claimed += follow_up(ledger, now)
 
@@ -67,4 +69,4 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
 
 @reads
 def _count_overdue(tx: Transaction, now: datetime) -> int:
-    return tx.db.scalar(select(func.count()).where(has_passed(tables.source.c.deadline, now))) or 0
+    return tx.db.scalar(_OVERDUE, {"now": now}) or 0

@@ -18,8 +18,8 @@ Memory = TypeVar("Memory")
 @overload
 def has_passed(deadline: datetime, moment: datetime) -> bool: ...
 @overload
-def has_passed(deadline: ColumnElement[Any], moment: datetime) -> ColumnElement[bool]: ...
-def has_passed(deadline: Any, moment: datetime) -> Any:
+def has_passed(deadline: ColumnElement[Any], moment: datetime | ColumnElement[Any]) -> ColumnElement[bool]: ...
+def has_passed(deadline: Any, moment: Any) -> Any:
     """What "overdue" means, for a value or a column: the very instant of a deadline is still in time."""
     return deadline < moment
 

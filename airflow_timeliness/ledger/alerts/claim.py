@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from sqlalchemy import bindparam, select
@@ -25,9 +25,9 @@ def claimable(tx: Transaction, now: datetime) -> dict[str, int]:
     return dict(tx.db.execute(_CLAIMABLE, {"now": now}).all())
 
 
-def claim_all(work: OneByOne, now: datetime) -> int:
+def claim_all(work: OneByOne, due: Mapping[str, int], now: datetime) -> int:
     """Returns how many alerts were raised."""
-    waiting = {name: id_ for name, id_ in claimable(work.ledger, now).items() if not work.is_behind(name)}
+    waiting = {name: id_ for name, id_ in due.items() if not work.is_behind(name)}
     raised = []
 
     def claim(ledger: Ledger, *names: str) -> None:

@@ -20,12 +20,12 @@ from airflow_timeliness.schedule.state import SourceState
 
 _AT_ONCE = 200
 _outage, _rule = tables.outage.c, tables.rule.c
+_UNCOUNTED = select(tables.source.c.name).join(tables.outage).where(~_outage.is_counted).limit(_AT_ONCE * 100)
 
 
 @reads
 def sources_to_recount(tx: Transaction) -> set[str]:
-    uncounted = select(tables.source.c.name).join(tables.outage).where(~_outage.is_counted)
-    return set(tx.db.scalars(uncounted.limit(_AT_ONCE * 100)))
+    return set(tx.db.scalars(_UNCOUNTED))
 
 
 @writes

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.alerts import incidents
@@ -36,6 +36,12 @@ _MEMBERS = (
     .where(_member.left_at.is_(None))
     .order_by(_member.id)
 )
+_TO_WARN_OF = select(_outlook.source_id, _outlook.deadline).where(
+    _outlook.warn_at <= bindparam("now"),
+    ~has_passed(_outlook.deadline, bindparam("now")),
+    _source.id == _outlook.source_id,
+    _source.warned_of.is_(None),
+)
 _OPEN_INCIDENTS = select(
     *(_incident[name] for name in ("id", "root", "open_root", "cause", "source_name", "holds_up")),
     _incident.held_up.is_(None).label("lacks_held_up"),
@@ -62,13 +68,7 @@ def _warn(ledger: Ledger, now: datetime) -> int:
 
 @reads
 def _to_warn_of(tx: Transaction, now: datetime) -> dict[int, datetime]:
-    query = select(_outlook.source_id, _outlook.deadline).where(
-        _outlook.warn_at <= now,
-        ~has_passed(_outlook.deadline, now),
-        _source.id == _outlook.source_id,
-        _source.warned_of.is_(None),
-    )
-    return dict(tx.db.execute(query).all())
+    return dict(tx.db.execute(_TO_WARN_OF, {"now": now}).all())
 
 
 def _regroup(ledger: Ledger, now: datetime) -> int:

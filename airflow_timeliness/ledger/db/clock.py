@@ -17,7 +17,7 @@ MOST_SKEW_OF_SWEEPS = timedelta(minutes=1)
 MOST_SKEW_OF_REPORTS = timedelta(seconds=30)
 """A delivery that is dated up to so far ahead is taken to have come now. Beyond that, it is refused."""
 _JUMP = timedelta(hours=1)
-_clock = tables.clock.c
+_LAST_READING = select(tables.clock)
 
 
 class ClockReading(NamedTuple):
@@ -29,7 +29,7 @@ class ClockReading(NamedTuple):
 
 @writes
 def check_clock(tx: Transaction, now: datetime) -> ClockReading:
-    last = tx.db.execute(select(tables.clock).order_by(_clock.id).limit(1)).first()
+    last = tx.db.execute(_LAST_READING).first()
     if last is None:
         trusted_at = min(now, tx.db.scalar(select(func.max(tables.delivery.c.delivered_at))) or now)
         tx.insert_first(tables.clock, id=1, read_at=now, trusted_at=trusted_at)
@@ -38,5 +38,5 @@ def check_clock(tx: Transaction, now: datetime) -> ClockReading:
     gain = 2 * elapsed if timedelta(0) < elapsed <= _JUMP else timedelta(0)
     # A clock that stays behind may be the right one, so the trusted time goes back to it by an hour per sweep.
     trusted_at = min(last.trusted_at + gain, max(now, last.trusted_at - _JUMP))
-    tx.db.execute(tables.clock.update().where(_clock.id == last.id).values(read_at=now, trusted_at=trusted_at))
+    tx.update_all(tables.clock, {last.id: {"read_at": now, "trusted_at": trusted_at}})
     return ClockReading(min(trusted_at, now), is_behind=now < trusted_at - MOST_SKEW)

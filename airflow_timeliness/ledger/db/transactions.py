@@ -139,15 +139,27 @@ def _is_contention(error: BaseException) -> bool:
     return isinstance(error, _LostRace)
 
 
+_retrying = retry(
+    retry=retry_if_exception(_is_contention),
+    wait=wait_random_exponential(0.01, max=0.5),
+    stop=stop_after_delay(30),
+    reraise=True,
+)
+
+
+def _despite_contention(attempt: Callable[[], Result]) -> Result:
+    # The first try goes without tenacity, which costs half as much as a short transaction.
+    try:
+        return attempt()
+    except Exception as error:
+        if not _is_contention(error):
+            raise
+    return _retrying(attempt)()
+
+
 def _transactional(
     verb: Callable[Concatenate[Transaction, Arguments], Result], *, writing: bool
 ) -> Callable[Concatenate[Ledger, Arguments], Result]:
-    @retry(
-        retry=retry_if_exception(_is_contention),
-        wait=wait_random_exponential(0.01, max=0.5),
-        stop=stop_after_delay(30),
-        reraise=True,
-    )
     def attempt(
         ledger: Ledger, answers: dict[str, Any], /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
@@ -168,10 +180,10 @@ def _transactional(
         answers: dict[str, Any] = {}
         while True:
             try:
-                return attempt(ledger, answers, *args, **kwargs)
+                return _despite_contention(lambda: attempt(ledger, answers, *args, **kwargs))
             except _AskBackendFirst as wanted:
                 assert ledger.secrets_backend is not None
-                answers |= ledger.secrets_backend.answers(wanted.args[0])
+                answers.update(ledger.secrets_backend.answers(wanted.args[0]))
 
     return run
 

@@ -16,6 +16,9 @@ from airflow_timeliness.ledger.db.transactions import AnyRow, Ledger, Transactio
 
 _TIME_TO_ASK_THE_BACKEND = timedelta(seconds=8)
 _source, _monitor = tables.source.c, tables.monitor.c
+_NO_LONGER_HELD = select(_source.name).where(
+    _source.rule_held_for.is_not(None), _source.deadline.is_(None) | (_source.deadline != _source.rule_held_for)
+)
 
 
 class ChangedRules(NamedTuple):
@@ -47,8 +50,7 @@ def _changed_in_listing(tx: Transaction) -> tuple[set[str], set[str]]:
 
 @reads
 def _no_longer_held(tx: Transaction) -> set[str]:
-    moved_on = _source.deadline.is_(None) | (_source.deadline != _source.rule_held_for)
-    return set(tx.db.scalars(select(_source.name).where(_source.rule_held_for.is_not(None), moved_on)))
+    return set(tx.db.scalars(_NO_LONGER_HELD))
 
 
 def _changed_in_backend(ledger: Ledger, monitor: str, urgent: Collection[str]) -> tuple[set[str], int]:

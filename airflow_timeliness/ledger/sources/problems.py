@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import StrEnum
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.alerts.create import NewAlert
@@ -15,6 +15,7 @@ from airflow_timeliness.protocol import AlertKind
 
 _MOST_CHARS = 3000
 _problem = tables.problem.c
+_SOURCES_WITH = select(tables.source.c.name).join(tables.problem).where(_problem.kind == bindparam("kind"))
 
 
 class Problem(StrEnum):
@@ -86,7 +87,7 @@ def problem_text(source: LockedSource, kind: Problem) -> str | None:
 
 @reads
 def sources_with(tx: Transaction, kind: Problem) -> set[str]:
-    return set(tx.db.scalars(select(tables.source.c.name).join(tables.problem).where(_problem.kind == kind.value)))
+    return set(tx.db.scalars(_SOURCES_WITH, {"kind": kind.value}))
 
 
 def _show(source: LockedSource) -> None:

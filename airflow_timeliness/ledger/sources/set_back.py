@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.clock import MOST_SKEW
@@ -16,6 +16,7 @@ from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.outage import Ending
 from airflow_timeliness.schedule.terms import Status, has_passed
 
+_CHANGED_AFTER = select(tables.source.c.name).where(tables.source.c.changed_at > bindparam("moment"))
 _PAST_MOMENTS = {
     tables.delivery: ("delivered_at", "recorded_at"),
     tables.past_standing: ("valid_until",),
@@ -37,7 +38,7 @@ _PAST_MOMENTS = {
 
 @reads
 def sources_ahead_of(tx: Transaction, now: datetime) -> list[str]:
-    return list(tx.db.scalars(select(tables.source.c.name).where(tables.source.c.changed_at > now + MOST_SKEW)))
+    return list(tx.db.scalars(_CHANGED_AFTER, {"moment": now + MOST_SKEW}))
 
 
 @writes

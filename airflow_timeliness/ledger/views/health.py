@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 
 from pydantic import BaseModel
-from sqlalchemy import distinct, func, select
+from sqlalchemy import bindparam, distinct, func, select
 
 from airflow_timeliness.common.durations import duration_text
 from airflow_timeliness.common.text import counted
@@ -14,6 +14,11 @@ from airflow_timeliness.ledger.alerts.monitors import STALE_AFTER
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.clock import MOST_SKEW_OF_SWEEPS
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
+
+_message = tables.message.c
+_MONITORS = select(tables.monitor.c.swept_at, tables.monitor.c.channels)
+_WAITING = select(func.count(distinct(_message.alert_id))).join_from(tables.message, tables.alert).where(IS_WAITING)
+_STUCK = _WAITING.where(_message.error.is_not(None) | (tables.alert.c.raised_at < bindparam("long_ago")))
 
 
 class Health(BaseModel):
@@ -29,17 +34,14 @@ class Health(BaseModel):
 @reads
 def health(tx: Transaction) -> Health:
     now = tx.now()
-    monitors = tx.db.execute(select(tables.monitor.c.swept_at, tables.monitor.c.channels)).all()
+    monitors = tx.db.execute(_MONITORS).all()
     sweeps = [monitor.swept_at for monitor in monitors]
     problems = _of_monitors(sweeps, [monitor.swept_at for monitor in monitors if monitor.channels], now)
 
-    message = tables.message.c
-    waiting = select(func.count(distinct(message.alert_id))).join_from(tables.message, tables.alert).where(IS_WAITING)
-    stuck = message.error.is_not(None) | (tables.alert.c.raised_at < now - STALE_AFTER)
-    unsent = tx.db.scalar(waiting.where(stuck)) or 0
+    unsent = tx.db.scalar(_STUCK, {"long_ago": now - STALE_AFTER}) or 0
     if unsent:
         problems.append(f"{counted(unsent, 'alert')} could not be sent.")
-        if set_aside := tx.db.scalar(waiting.where(IS_SET_ASIDE)):
+        if set_aside := tx.db.scalar(_WAITING.where(IS_SET_ASIDE)):
             problems.append(f"A channel keeps refusing {counted(set_aside, 'alert')}. See Alerts, under Set aside.")
     last_sweep_at = max(sweeps, default=None)
     return Health(healthy=not problems, last_sweep_at=last_sweep_at, unsent_alerts=unsent, problems=problems)
