@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_timeliness.rules.models import MODES, Rule
+from airflow_timeliness.rules.models import MODES, Learned, Rule
 from airflow_timeliness.rules.parsing import is_absent, mode_of, parse_rule
 
 OWN = "its Variable"
@@ -45,9 +45,13 @@ def merge(layers: Sequence[Layer]) -> Merged:
             givers.pop(replaced, None)
         givers |= dict.fromkeys(layer.keys, layer)
     mode_giver = givers.get("mode")
-    fields = MODES[mode_of(mode_giver.keys if mode_giver else {})].model_fields
+    mode = MODES[mode_of(mode_giver.keys if mode_giver else {})]
+    fields = mode.model_fields
 
     def is_left_out(key: str, giver: Layer) -> bool:
+        if (key, giver.origin) == ("timezone", AIRFLOW):
+            # A stated time means the same wherever its text is read, also where there is no DAG to ask.
+            return mode is not Learned
         # A Variable that contradicts itself is refused, as is a key that no mode has.
         is_own_slip = giver.origin == OWN and mode_giver in (None, giver)
         return key not in fields and not is_own_slip and any(key in model.model_fields for model in MODES.values())

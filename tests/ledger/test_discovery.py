@@ -4,7 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from airflow.models.dag import DagModel
+from airflow.sdk import Asset, AssetOrTimeSchedule, CronTriggerTimetable, DeltaTriggerTimetable
+from airflow.serialization.encoders import encode_timetable
 
+from airflow_timeliness.ledger.airflow import timetables
 from airflow_timeliness.ledger.db.transactions import reads, writes
 from airflow_timeliness.ledger.deliveries import past
 from airflow_timeliness.ledger.deliveries.past import take_past
@@ -20,7 +23,7 @@ from airflow_timeliness.ledger.sweep import sweep
 from airflow_timeliness.ledger.views.coverage import get_coverage, get_progress
 from airflow_timeliness.ledger.views.overview import get_detail
 from airflow_timeliness.protocol import Sweep, TaskTry
-from tests.support.estate import EVERYTHING, Estate
+from tests.support.estate import DAY, EVERYTHING, Estate
 from tests.support.world import DAILY, at, list_statuses
 
 BY_SIX = EVERYTHING + '  rule: {mode: daily, time: "06:00"}\n'
@@ -251,6 +254,55 @@ def test_keys_come_from_airflow_the_policies_and_the_variable(world, estate):
     assert (detail.deadline, detail.owner) == (at("5 07:00"), "bob")
     origins = {"dag": "Airflow", "owner": "Airflow", "mode": "policy 1", "notify": "policy 2", "time": "its Variable"}
     assert detail.key_origins == origins
+
+
+def test_a_dag_and_an_outlet_on_a_local_schedule_stay_quiet_when_the_clocks_go_back(world, estate):
+    for dag_id, outlets in [("load", []), ("marts", ["sales"])]:
+        daily(estate, dag_id, until="2026-10-24T03:00", days=30, outlets=outlets, tasks={"copy": []})
+        estate.redefine(dag_id, timezone="Europe/Vienna")
+        estate.change(dag_id, next_dagrun_create_after=at("2026-10-25T03:50"))
+    estate.policies(EVERYTHING)
+    world.sweep("2026-10-24T12:00")
+    world.sweep("2026-10-25T03:59")
+    for name in ("dag:load", "sales"):
+        detail = get_detail(world.ledger, name)
+        assert (detail.expected_at, detail.key_origins["timezone"]) == (at("2026-10-25T04:00"), "Airflow")
+    assert told(world) == []
+
+
+IN_TOKYO = CronTriggerTimetable("0 5 * * *", timezone="Asia/Tokyo")
+
+
+@pytest.mark.parametrize(
+    ("timetable", "rule", "zone"),
+    [
+        (IN_TOKYO, "{}", "Asia/Tokyo"),
+        (AssetOrTimeSchedule(timetable=IN_TOKYO, assets=Asset("rates")), "{}", "Asia/Tokyo"),
+        (CronTriggerTimetable("0 5 * * *", timezone="UTC"), "{}", None),
+        (DeltaTriggerTimetable(DAY), "{}", None),
+        (IN_TOKYO, "{timezone: America/Lima}", "America/Lima"),
+        (IN_TOKYO, '{mode: daily, time: "06:00"}', None),
+    ],
+)
+def test_the_lent_zone_is_the_timetables_and_moves_no_stated_time(local_world, local, timetable, rule, zone):
+    daily(local, "load", days=3, tasks={"copy": []})
+    local.redefine("load", timezone="Europe/Vienna", timetable=encode_timetable(timetable))
+    local.policies(f"{EVERYTHING}  rule: {rule}")
+    local_world.sweep()
+    assert get_detail(local_world.ledger, "dag:load").definition.get("timezone") == zone
+
+
+def test_a_dag_is_read_for_its_zone_again_only_once_it_has_changed(local_world, local, monkeypatch):
+    daily(local, "load", days=3, tasks={"copy": []})
+    local.policies(EVERYTHING)
+    local_world.sweep()
+    read, latest_dag = [], timetables.latest_dag
+    monkeypatch.setattr(timetables, "latest_dag", lambda db, dag_id: read.append(dag_id) or latest_dag(db, dag_id))
+    local_world.sweep("5 01:00")
+    local.redefine("load", timezone="Asia/Tokyo")
+    local_world.sweep("5 02:00")
+    local_world.sweep("5 03:00")
+    assert (read, get_detail(local_world.ledger, "dag:load").definition["timezone"]) == (["load"], "Asia/Tokyo")
 
 
 def test_a_variable_that_is_there_before_the_policy_picks_its_asset(local_world, local):

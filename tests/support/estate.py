@@ -65,6 +65,11 @@ class Estate:
             data = {"dag": {"tasks": listed, "timezone": "UTC"}}
             self.insert(SerializedDagModel, id=uuid4(), dag_id=dag_id, data=data, dag_hash="", dag_version_id=version)
 
+    def redefine(self, dag_id, **stored):
+        """Gives keys to the stored form of a DAG that was made with `tasks`."""
+        data = self._scalar(select(SerializedDagModel.__table__.c.data).filter_by(dag_id=dag_id))
+        self.update(SerializedDagModel, {"dag_id": dag_id}, data={"dag": data["dag"] | stored}, dag_hash=uuid4().hex)
+
     def change(self, dag_id, **columns):
         self.update(DagModel, {"dag_id": dag_id}, **columns)
 

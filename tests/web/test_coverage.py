@@ -8,8 +8,8 @@ from airflow_timeliness.ledger.sources.delete import delete_source
 from airflow_timeliness.ledger.sources.skips import skip_source
 from airflow_timeliness.web.app import create_app
 from tests.support.estate import EVERYTHING, Estate
-from tests.support.world import DAILY, list_statuses
-from tests.web.reading import soup_of, text_of
+from tests.support.world import DAILY, at, list_statuses
+from tests.web.reading import fields_of, soup_of, text_of
 
 
 @pytest.fixture
@@ -77,6 +77,15 @@ def test_the_editor_writes_only_what_differs_from_the_policies(op, estate, local
         **dict.fromkeys(["time", "remind_every"], "its Variable"),
     }
     assert "remind_every" not in op.get("/api/v1/standing", params={"source": "dag:load"}).json()["definition"]
+
+
+def test_a_time_that_is_stated_in_the_editor_keeps_the_zone_that_the_form_showed(op, estate, local_world):
+    estate.dag("local", tasks={"copy": []})
+    estate.redefine("local", timezone="Europe/Vienna")
+    op.post("/watch", params={"name": "dag:local"})
+    form = fields_of(op.get("/rule", params={"name": "dag:local"}))
+    op.post("/rule", params={"name": "dag:local"}, data=form | {"action": "save", "mode": "daily", "time": "07:00"})
+    assert local_world.standing(source="dag:local").deadline == at("5 06:00")
 
 
 def test_nothing_tells_of_a_dag_that_the_user_may_not_read(op, estate, local_world, no_payroll):

@@ -31,21 +31,22 @@ class Version(NamedTuple):
 
 def tasks_of(db: Connection, dag_id: str, version_id: UUID | None = None) -> Tasks:
     """By id, in that version of the DAG or else in its latest. Empty if Airflow has neither."""
-    dag = _stored_dag(db, dag_id, version_id)
-    return tasks_in(dag) if dag else {}
+    row = _stored_row(db, dag_id, version_id)
+    return tasks_in(_dag_in(row)) if row else {}
 
 
-def zone_of_dag(db: Connection, dag_id: str) -> object:
-    """A name, or an offset in seconds. None if Airflow has no version of the DAG."""
-    return _stored_dag(db, dag_id).get("timezone")
+def latest_dag(db: Connection, dag_id: str) -> tuple[dict[str, Any], str] | None:
+    """With the digest of that version."""
+    row = _stored_row(db, dag_id)
+    return (_dag_in(row), row.dag_hash) if row else None
 
 
-def _stored_dag(db: Connection, dag_id: str, version_id: UUID | None = None) -> dict[str, Any]:
-    query = select(_serialized.data, _serialized.data_compressed).where(_serialized.dag_version_id == _version.id)
+def _stored_row(db: Connection, dag_id: str, version_id: UUID | None = None) -> AnyRow | None:
+    query = select(_serialized.data, _serialized.data_compressed, _serialized.dag_hash)
+    query = query.where(_serialized.dag_version_id == _version.id)
     query = query.where(_version.dag_id == dag_id).order_by(_version.version_number.desc()).limit(1)
     row = db.execute(query.where(_version.id == version_id)).first() if version_id else None
-    row = row or db.execute(query).first()
-    return _dag_in(row) if row else {}
+    return row or db.execute(query).first()
 
 
 def tasks_in(dag: Mapping[str, Any]) -> Tasks:

@@ -8,6 +8,8 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, select
 
 from airflow_timeliness.common.text import digest
+from airflow_timeliness.ledger.airflow import inventory
+from airflow_timeliness.ledger.airflow.timetables import zone_of
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads, writes
 from airflow_timeliness.ledger.deliveries.past import LACKING_PAST, give_past, lacking_past, take_past
@@ -72,7 +74,8 @@ def _welcome(tx: Transaction, name: str) -> None:
         waits_after = None if ready.hindrance is Hindrance.FEW_DATES else ready.last_delivered_at
         remember(tx, name, Stage.WAITING, waits_for_delivery_after=waits_after)
         return
-    remember(tx, name, Stage.WATCHED, waits_for_delivery_after=None)
+    zone = zone_of(tx.db, [dag.dag_id for dag in inventory.producers(tx.db, target)])
+    remember(tx, name, Stage.WATCHED, waits_for_delivery_after=None, **zone._asdict())
     with locked(tx, name, create=True) as source:
         follow_variable(source, sweeping=True, lent_keys_changed=True)
         take_past(source)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cache
 from typing import Any
 
 from sqlalchemy import bindparam, exists, func, select
@@ -10,6 +11,8 @@ from sqlalchemy import bindparam, exists, func, select
 from airflow_timeliness.common.names import asset_source
 from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.airflow import inventory
+from airflow_timeliness.ledger.airflow.task_graphs import latest_versions
+from airflow_timeliness.ledger.airflow.timetables import zone_of
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, only_row, reads, writes
 from airflow_timeliness.ledger.deliveries.past import LACKING_PAST
@@ -72,6 +75,7 @@ def _survey(tx: Transaction, monitor: str) -> list[str]:
     mark, newest_rule = _mark(tx, row.text), tx.db.scalar(_SOURCES)
     policies, estate = parse_policies(row.text), Estate(tx, monitor)
     _store(tx, estate, _wanted_discoveries(estate, policies))
+    _refresh_zones(tx, estate)
 
     discoveries = {one.name: one for one in tx.db.execute(select(tables.discovery))}
     changed = [
@@ -88,6 +92,20 @@ def _survey(tx: Transaction, monitor: str) -> list[str]:
     }
     tx.db.execute(tables.policies.update().values(marks))
     return changed
+
+
+def _refresh_zones(tx: Transaction, estate: Estate) -> None:
+    """Only the DAGs that have changed since are read, as one can have megabytes."""
+    versions, zone_of_dag = latest_versions(tx.db), cache(lambda dag_id: zone_of(tx.db, [dag_id]))
+    watched = select(_discovery.id, _discovery.name, _discovery.dag_digest).where(
+        _discovery.stage == Stage.WATCHED.value
+    )
+    changes = {}
+    for id_, name, read_from in tx.db.execute(watched).all():
+        dag_ids = estate.candidates[name].dag_ids if name in estate.candidates else ()
+        if (dag_id := min(dag_ids, default="")) in versions and versions[dag_id].digest != read_from:
+            changes[id_] = zone_of_dag(dag_id)._asdict()
+    tx.update_all(tables.discovery, changes)
 
 
 def _wanted_discoveries(estate: Estate, policies: Policies) -> dict[str, dict[str, Any]]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from airflow_timeliness.common.text import quoted
+from airflow_timeliness.ledger.airflow.timetables import zone_of
 from airflow_timeliness.ledger.db.transactions import Transaction, writes
 from airflow_timeliness.ledger.discovery.estate import Candidate, Estate
 from airflow_timeliness.ledger.errors import Conflict, LedgerError
@@ -24,7 +25,7 @@ def watch_one(tx: Transaction, name: str, *, by: str) -> None:
     candidate = next((one for one in visible_unwatched(tx) if one.name == name), None)
     if candidate is None:
         raise Conflict(f"{quoted(name)} is not among what is unwatched. Someone may have just added it.")
-    remember(tx, name, Stage.WATCHED, **candidate.facts)
+    remember(tx, name, Stage.WATCHED, **candidate.facts, **zone_of(tx.db, candidate.dag_ids)._asdict())
     with locked(tx, name, create=True) as source:
         write_rule(source, json.dumps(candidate.target_keys, ensure_ascii=False), by=by)
 

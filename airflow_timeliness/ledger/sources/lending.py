@@ -61,12 +61,14 @@ def lent_layers(policies: Policies, name: str, discovery: AnyRow | None, *, has_
     if discovery is None or not is_watched(discovery):
         return layers_for(policies, Subject(name, dag_of_source(name) if has_variable else None))
     subject = subject_of(discovery)
-    layers = layers_for(policies, subject, discovery.owner)
+    layers = layers_for(policies, subject, discovery.owner, discovery.timezone)
     return layers if has_variable or policies.makes(subject) else [*layers, _RETIREMENT]
 
 
-def layers_for(policies: Policies, subject: Subject, owner: str | None = None) -> list[Layer]:
-    facts = {"dag": subject.dag_id, "asset": subject.asset, "owner": owner}
+def layers_for(
+    policies: Policies, subject: Subject, owner: str | None = None, timezone: str | None = None
+) -> list[Layer]:
+    facts = {"dag": subject.dag_id, "asset": subject.asset, "owner": owner, "timezone": timezone}
     known = {key: value for key, value in facts.items() if value}
     return [*([Layer(AIRFLOW, known)] if known else []), *policies.lent_to(subject)]
 

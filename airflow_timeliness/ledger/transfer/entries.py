@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from airflow_timeliness.common.text import NO_NUL
-from airflow_timeliness.common.times import in_utc
+from airflow_timeliness.common.times import in_utc, zone_name
 from airflow_timeliness.ledger.deliveries.looks import Mark
 from airflow_timeliness.protocol import AlertKind, SourceName
 from airflow_timeliness.rules.parsing import stored_rule
@@ -73,6 +73,7 @@ class Discovery(Entry):
     asset: Text | None = None
     tags: list[Name] | None = None
     owner: Name | None = None
+    timezone: Annotated[str, AfterValidator(zone_name)] | None = None
 
 
 class Source(Entry):

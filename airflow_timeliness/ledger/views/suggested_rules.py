@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_timeliness.common.times import zone_name
 from airflow_timeliness.ledger.airflow.targets import EVER, Records
-from airflow_timeliness.ledger.airflow.task_graphs import zone_of_dag
+from airflow_timeliness.ledger.airflow.timetables import zone_of
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads
 from airflow_timeliness.ledger.discovery.estate import Candidate, Hindrance
 from airflow_timeliness.ledger.discovery.readiness import readiness
@@ -48,17 +47,10 @@ def _suggestion(tx: Transaction, candidate: Candidate) -> Suggestion:
         return Suggestion(candidate.name, {}, hindrance)
     records = Records(tx.db, candidate.target)
     arrivals = [past.arrival for past in records.with_runs(records.latest(_MOST_DELIVERIES, EVER, tx.now()))]
-    learned = Learned(timezone=_zone(tx, candidate))
+    # In the DAG's zone, so that a stated time moves with its schedule when the clocks change.
+    learned = Learned(timezone=zone_of(tx.db, candidate.dag_ids).timezone or "UTC")
     stated = suggest_rule(arrivals, learned) if len(arrivals) >= _FEWEST_TO_STATE else None
     keys = (stated.rule if stated and stated.alert_share == 0 else learned).as_mapping() | candidate.target_keys
     has_lent_owner = any("owner" in layer.keys for layer in policies_in_force(tx).lent_to(candidate.subject))
     owner = {"owner": candidate.owner} if candidate.owner and not has_lent_owner else {}
     return Suggestion(candidate.name, keys | owner, None)
-
-
-def _zone(tx: Transaction, candidate: Candidate) -> str:
-    """The DAG's, so that a stated time moves with its schedule when the clocks change."""
-    try:
-        return zone_name(next((zone_of_dag(tx.db, dag_id) for dag_id in candidate.dag_ids), None) or "UTC")
-    except ValueError:
-        return "UTC"

@@ -59,4 +59,6 @@ class Draft:
             # A key that a policy lends comes back unless the text gives it as empty.
             lent = self.read(with_keys(self.typed, changes)).as_mapping()
             changes |= {key: "" for key, value in changes.items() if value is None and key in lent}
+            # The DAG's zone is lent only to the learned mode, so another mode needs it written out.
+            changes |= {key: value for key, value in keys.items() if key not in lent}
         return with_keys(self.typed, changes)
