@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Self
 
@@ -36,7 +36,10 @@ class LearnedSchedule(Schedule[Experience | None]):
         return None if memory is None else self.learner.expect_after(memory, moment)
 
     def advance(self, pending: Due, moment: datetime, memory: Experience | None) -> Due:
-        assert memory is not None, "a learned deadline comes from experience"
+        if memory is None:
+            # The deadline came from a DAG's schedule, and its margin is the time from one run to the next, or more.
+            steps = max(0, (moment - pending.expected_at) // pending.margin) + 1
+            return replace(pending, expected_at=pending.expected_at + steps * pending.margin)
         return self.learner.expect_after(memory, moment, pending)
 
     def is_current(

@@ -25,6 +25,9 @@ from airflow_timeliness.schedule.modes import schedule_of
 from airflow_timeliness.schedule.outage import Ending, Outage
 from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Status, has_passed
 
+# Nothing is known yet of how long a run takes, and a frequent DAG's may take longer than its period.
+_LEAST_FIRST_MARGIN = timedelta(days=1)
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -72,6 +75,9 @@ class SourceState:
 
     def is_overdue(self, now: datetime) -> bool:
         return self.due is not None and has_passed(self.due.deadline, now)
+
+    def has_nothing_to_learn_from(self) -> bool:
+        return self.schedule.learns and self.rule.enabled and self.last_delivered_at is None
 
     def is_awaited(self, moment: datetime, skips: Sequence[Skip], due_within: timedelta | None = None) -> bool:
         """Whether work meant for the moment still lacks a delivery."""
@@ -230,6 +236,19 @@ class SourceState:
         if self.rule.enabled and at < self.since and is_latest and not is_known:
             return replace(self, since=at, due=None)
         return self
+
+    # Before there is anything to learn from
+
+    def expecting_runs(self, first: datetime, second: datetime, skips: Sequence[Skip]) -> Self:
+        """The first of its DAG's next two runs has until the second is due."""
+        margin = max(second - first, _LEAST_FIRST_MARGIN)
+        return replace(self, due=Due(first, margin, "by its DAG's schedule, until a first run succeeds")).after_skips(
+            skips
+        )
+
+    def expecting_nothing(self, now: datetime, skips: Sequence[Skip]) -> Self:
+        """The rule no longer follows the DAG whose runs were expected."""
+        return replace(self.ending_outage(Ending.RULE_CHANGED, now, skips), due=None)
 
     # Skips
 

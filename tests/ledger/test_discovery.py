@@ -4,7 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from airflow.models.dag import DagModel
-from airflow.sdk import Asset, AssetOrTimeSchedule, CronTriggerTimetable, DeltaTriggerTimetable
+from airflow.sdk import (
+    Asset,
+    AssetOrTimeSchedule,
+    CronDataIntervalTimetable,
+    CronTriggerTimetable,
+    DeltaTriggerTimetable,
+)
 from airflow.serialization.encoders import encode_timetable
 
 from airflow_timeliness.ledger.airflow import timetables
@@ -19,6 +25,7 @@ from airflow_timeliness.ledger.sources.enable import set_enabled
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.policies import policies_text
 from airflow_timeliness.ledger.sources.rulebook import retire, set_rule
+from airflow_timeliness.ledger.sources.skips import skip_source
 from airflow_timeliness.ledger.sweep import sweep
 from airflow_timeliness.ledger.views.coverage import get_coverage, get_progress
 from airflow_timeliness.ledger.views.overview import get_detail
@@ -303,6 +310,73 @@ def test_a_dag_is_read_for_its_zone_again_only_once_it_has_changed(local_world, 
     local_world.sweep("5 02:00")
     local_world.sweep("5 03:00")
     assert (read, get_detail(local_world.ledger, "dag:load").definition["timezone"]) == (["load"], "Asia/Tokyo")
+
+
+AT_FIVE = CronTriggerTimetable("0 5 * * *", timezone="UTC")
+
+
+def new_dag(estate, dag_id, timetable=AT_FIVE, next_run="5 05:00", **columns):
+    estate.dag(dag_id, tasks={"copy": []}, next_dagrun=at(next_run), next_dagrun_create_after=at(next_run), **columns)
+    estate.redefine(dag_id, timetable=encode_timetable(timetable))
+
+
+def test_a_dag_that_only_ever_fails_alerts_once_and_a_healthy_new_one_does_not(world, estate):
+    new_dag(estate, "fails")
+    estate.ran_daily("fails", "4 05:10", days=3, state="failed")
+    new_dag(estate, "healthy")
+    estate.policies(EVERYTHING)
+    world.sweep()
+    for day in (5, 6, 7):
+        world.sweep(f"{day} 04:59")
+        assert len(told(world)) == (day == 7)
+        estate.ran("fails", f"{day} 05:10", state="failed")
+        estate.ran("healthy", f"{day} 05:10")
+        world.sweep(f"{day} 05:11")
+    assert told(world) == [("dag:fails", "missed")]
+    estate.ran("fails", "8 05:10")
+    world.sweep("8 05:11")
+    assert (world.kinds()[1:], world.standing(source="dag:fails").expected_at) == (["arrived_late"], at("9 05:10"))
+
+
+@pytest.mark.parametrize(
+    ("timetable", "next_run", "deadline"),
+    [
+        (CronTriggerTimetable("*/5 * * * *", timezone="UTC"), "5 00:05", "6 00:05"),
+        (CronTriggerTimetable("0 5 * * 1-5", timezone="UTC"), "9 05:00", "12 05:00"),
+        (CronDataIntervalTimetable("0 5 * * *", timezone="UTC"), "4 05:00", "7 05:00"),
+        (DeltaTriggerTimetable(7 * DAY), "6 05:00", "13 05:00"),
+        (AT_FIVE, "2025-06-01T05:00", "6 05:00"),
+    ],
+)
+def test_the_first_deadline_is_the_run_after_the_next(local_world, local, timetable, next_run, deadline):
+    new_dag(local, "load", timetable, next_run)
+    local.policies(EVERYTHING)
+    local_world.sweep()
+    assert (local_world.standing(source="dag:load").deadline, told(local_world)) == (at(deadline), [])
+
+
+def test_a_new_dag_gets_its_first_deadline_once_it_is_unpaused_and_scheduled(world, estate):
+    new_dag(estate, "paused", is_paused=True)
+    new_dag(estate, "unscheduled")
+    estate.change("unscheduled", next_dagrun_create_after=None)
+    estate.policies(EVERYTHING)
+    world.sweep()
+    world.sweep("7 12:00")
+    assert [(one.source, one.deadline) for one in list_statuses(world.ledger)] == [("dag:unscheduled", None)]
+    estate.change("paused", is_paused=False)
+    estate.change("unscheduled", next_dagrun_create_after=at("8 05:00"))
+    world.sweep("7 13:00")
+    assert [one.deadline for one in list_statuses(world.ledger)] == [at("9 05:00")] * 2
+
+
+def test_a_first_deadline_can_be_skipped_and_goes_with_its_dag(local_world, local):
+    new_dag(local, "load")
+    local_world.watch({"dag": "load"})
+    skip_source(local_world.ledger, "orders", by="ada")
+    assert local_world.standing().deadline == at("7 05:00")
+    local_world.sweep("7 05:01")
+    local_world.watch({"dag": "load", "task": "copy"})
+    assert (local_world.standing().deadline, local_world.kinds()) == (None, ["missed", "resolved"])
 
 
 def test_a_variable_that_is_there_before_the_policy_picks_its_asset(local_world, local):

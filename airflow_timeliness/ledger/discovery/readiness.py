@@ -43,7 +43,7 @@ def readiness(
         return Readiness(Hindrance.FEW_DATES, last)
     if is_silent:
         return Readiness(Hindrance.SILENT, last)
-    still_waits = is_stopped if waits_after is None else last <= waits_after
+    still_waits = is_stopped if waits_after is None or not times else last <= waits_after
     return Readiness(Hindrance.PAUSED if still_waits else None, last)
 
 

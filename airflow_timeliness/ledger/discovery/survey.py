@@ -11,8 +11,9 @@ from sqlalchemy import bindparam, exists, func, select
 from airflow_timeliness.common.names import asset_source
 from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.airflow import inventory
+from airflow_timeliness.ledger.airflow.targets import EVER
 from airflow_timeliness.ledger.airflow.task_graphs import latest_versions
-from airflow_timeliness.ledger.airflow.timetables import zone_of
+from airflow_timeliness.ledger.airflow.timetables import WITH_A_RUN_AHEAD, zone_of
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, only_row, reads, writes
 from airflow_timeliness.ledger.deliveries.past import LACKING_PAST
@@ -33,7 +34,7 @@ _SOURCES = select(select(func.max(tables.rule.c.id)).scalar_subquery(), _QUEUED_
 
 
 def survey(ledger: Ledger, monitor: str, unfollowed_assets: Collection[int] = ()) -> list[str]:
-    """Queue the newcomers, and return the sources whose lent keys have changed.
+    """Queue the newcomers, and return the sources whose lent keys have changed or that may get a first deadline.
 
     ``unfollowed_assets`` have just had an event, which may be the one that makes them worth watching.
     """
@@ -91,7 +92,22 @@ def _survey(tx: Transaction, monitor: str) -> list[str]:
         "surveyed_sources": None if is_taking_in else str(newest_rule),
     }
     tx.db.execute(tables.policies.update().values(marks))
-    return changed
+    return sorted({*changed, *_look_again_at_new_dags(tx)})
+
+
+def _look_again_at_new_dags(tx: Transaction) -> list[str]:
+    """A new DAG is paused at first, and one that only ever fails has no delivery to tell us that it runs.
+
+    Queues those that wait, and returns the sources of the others that have no deadline.
+    """
+    running = set(tx.db.scalars(WITH_A_RUN_AHEAD))
+    waits = (_discovery.stage == Stage.WAITING.value, _discovery.waits_for_delivery_after == EVER)
+    waiting = tx.db.execute(select(_discovery.id, _discovery.dag_id).where(*waits)).all()
+    for ids in batches([id_ for id_, dag_id in waiting if dag_id in running]):
+        tx.db.execute(tables.discovery.update().where(_discovery.id.in_(ids), *waits).values(stage=Stage.QUEUED.value))
+    lacks = (_source.deadline.is_(None), _source.last_delivered_at.is_(None), _source.followed_task.is_(None))
+    lacking = select(_source.name, _source.followed_dag).where(*lacks)
+    return [name for name, dag_id in tx.db.execute(lacking) if dag_id in running]
 
 
 def _refresh_zones(tx: Transaction, estate: Estate) -> None:

@@ -12,6 +12,7 @@ from airflow_timeliness.ledger.alerts.of_events import alert_of, alert_of_warnin
 from airflow_timeliness.ledger.alerts.outages import ended_outage_columns, outage_columns
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction
+from airflow_timeliness.ledger.sources.first_deadline import expect_first_run
 from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.ledger.sources.stored_state import past_standing_row, standing_columns
 from airflow_timeliness.protocol import AlertKind
@@ -23,6 +24,7 @@ def save(tx: Transaction, sources: Sequence[LockedSource]) -> None:
     """With the same few statements for any number of sources."""
     for source in sources:
         source.ensure_deadline()
+        expect_first_run(source)
         source.state = state = source.state.noticing(source.now)
         source.columns |= standing_columns(state) | {
             "watched_since": state.since,
