@@ -12,7 +12,6 @@ from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
 from airflow.api_fastapi.auth.managers.models.resource_details import DagDetails, VariableDetails
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_asset
-from airflow.configuration import conf
 from airflow.exceptions import AirflowConfigException
 from fastapi import Depends, Header, HTTPException
 
@@ -92,7 +91,10 @@ class Rights:
         return self.name
 
     def require_to_add(self, source: str) -> str | None:
-        """The team that its new Variable gets: none, unless the user may only change the Variables of one team."""
+        """The team that its new Variable gets: the source's, or the user's if they may change only one team's."""
+        if team := self._teams_by_source.get(source):
+            self.require(source)
+            return team
         theirs = [] if self._may_change_for(None) else list(filter(self._may_change_for, self._teams))
         if len(theirs) == 1:
             return theirs[0]
@@ -130,15 +132,11 @@ class Rights:
 
     @cached_property
     def _teams(self) -> list[str]:
-        return teams.team_names(self.ledger) if _has_teams() else []
+        return teams.team_names(self.ledger) if teams.has_teams() else []
 
     @cached_property
     def _teams_by_source(self) -> dict[str, str]:
-        return teams.teams_by_source(self.ledger) if _has_teams() else {}
-
-
-def _has_teams() -> bool:
-    return conf.getboolean("core", "multi_team", fallback=False)
+        return teams.teams_by_source(self.ledger) if teams.has_teams() else {}
 
 
 async def _rights(user: GetUserDep, ledger: TheLedger) -> Rights:

@@ -2,11 +2,14 @@
 
 import pytest
 from airflow.api_fastapi.app import create_auth_manager
-from airflow.models.team import Team
+from airflow.models.dag import DagModel
+from airflow.models.dagbundle import DagBundleModel
+from airflow.models.team import Team, dag_bundle_team_association_table
 from airflow.models.variable import Variable
 from sqlalchemy import select
 
 from airflow_timeliness.ledger.sources.skips import skip_source
+from tests.support.estate import EVERYTHING, Estate
 from tests.support.world import DAILY
 from tests.web.reading import fields_of, soup_of
 
@@ -74,3 +77,46 @@ def test_a_new_source_joins_the_team_of_its_author(op, estate):
     op.post("rule", data=form | {"name": "returns"}).raise_for_status()
     assert op.put("api/v1/rule?source=rates", json={"rule": DAILY, "version": "none"}).status_code == 409
     assert (team_of(estate, "returns"), team_of(estate, "rates")) == ("shop", None)
+
+
+@pytest.fixture
+def by_policy(estate, monkeypatch):
+    """Overdue sources with no Variable: a DAG and an asset of the Op's team, another team's DAG, and a shared asset."""
+    monkeypatch.setattr(create_auth_manager(), "is_authorized_dag", lambda **_: True)
+    airflow, bundles = Estate(estate), ["of_shop", "of_finance"]
+    for bundle in bundles:
+        airflow.insert(DagBundleModel, name=bundle)
+        airflow.insert(dag_bundle_team_association_table, dag_bundle_name=bundle, team_name=bundle.removeprefix("of_"))
+    for dag_id, bundle, outlets in [
+        ("carts", "of_shop", []),
+        ("marts", "of_shop", ["sales", "shared"]),
+        ("payroll", "of_finance", []),
+        ("books", "of_finance", ["shared"]),
+    ]:
+        airflow.dag(dag_id, outlets=outlets)
+        airflow.change(dag_id, bundle_name=bundle)
+        airflow.ran_daily(dag_id, "5 05:00", 3, outlets=outlets)
+    airflow.policies(EVERYTHING + '  rule: {mode: daily, time: "06:00"}')
+    estate.sweep()
+    estate.sweep("6 07:00")
+    yield estate
+    with estate.engine.begin() as db:
+        db.execute(dag_bundle_team_association_table.delete())
+    airflow.delete(DagModel)
+    airflow.delete(DagBundleModel, DagBundleModel.name.in_(bundles))
+
+
+def test_a_source_with_no_variable_is_its_dags_teams(op, by_policy):
+    for name, is_theirs in [("dag:carts", True), ("sales", True), ("dag:payroll", False), ("shared", False)]:
+        answers = [
+            op.post(f"api/v1/alerts/{by_policy.alerts(name)[0].id}/acknowledgement"),
+            op.post("api/v1/skips", json={"source": name}),
+        ]
+        assert [answer.is_success if is_theirs else answer.status_code == 403 for answer in answers] == [True] * 2
+
+
+def test_a_first_variable_leaves_a_source_with_its_team(op, by_policy):
+    for enabled in (False, True):
+        op.put("api/v1/rule/enabled", params={"source": "dag:carts"}, json={"enabled": enabled}).raise_for_status()
+    refusal = op.put("api/v1/rule", params={"source": "dag:payroll"}, json={"rule": DAILY, "version": "none"})
+    assert (team_of(by_policy, "dag:carts"), refusal.status_code) == ("shop", 403)

@@ -1,14 +1,26 @@
-"""Whose a source is in an Airflow with teams: the team of its rule's Variable."""
+"""Whose a source is in an Airflow with teams: the team of its rule's Variable or, with none, of its DAG."""
 
 from __future__ import annotations
 
-from airflow.models.team import Team
+from collections import defaultdict
+
+from airflow.configuration import conf
+from airflow.models.asset import AssetModel, TaskOutletAssetReference
+from airflow.models.dag import DagModel
+from airflow.models.team import Team, dag_bundle_team_association_table
 from airflow.models.variable import Variable
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, select, update
 
 from airflow_timeliness.common.names import VARIABLE_PREFIX, variable_key
+from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads
+
+_source, _bundle = tables.source.c, dag_bundle_team_association_table.c
+
+
+def has_teams() -> bool:
+    return conf.getboolean("core", "multi_team", fallback=False)
 
 
 @reads
@@ -20,8 +32,30 @@ def team_names(tx: Transaction) -> list[str]:
 def teams_by_source(tx: Transaction) -> dict[str, str]:
     """Only the sources that have a team."""
     ours = Variable.key.startswith(VARIABLE_PREFIX, autoescape=True)
-    rows = tx.db.execute(select(Variable.key, Variable.team_name).where(ours, Variable.team_name.is_not(None)))
-    return {key.removeprefix(VARIABLE_PREFIX): str(team) for key, team in rows}
+    rows = tx.db.execute(select(Variable.key, Variable.team_name).where(ours))
+    of_variables = {key.removeprefix(VARIABLE_PREFIX): team for key, team in rows}
+    return {name: team for name, team in (_teams_of_dags(tx) | of_variables).items() if team}
+
+
+def team_of_its_dag(tx: Transaction, source: str) -> str | None:
+    """Of a source with no Variable, as it was last stored."""
+    return _teams_of_dags(tx, _source.name_digest == digest(source)).get(source) if has_teams() else None
+
+
+def _teams_of_dags(tx: Transaction, *which: ColumnElement[bool]) -> dict[str, str | None]:
+    """By source, of those with no Variable. An asset has a team if all the DAGs that make it are that team's."""
+    has_no_variable = (_source.variable_origin.is_(None), _source.rule_held_for.is_(None))
+    query = select(_source.name, _source.followed_dag, _source.asset).where(*has_no_variable, *which)
+    if not (sources := tx.db.execute(query).all()):
+        return {}
+    dags = select(DagModel.dag_id, _bundle.team_name).where(_bundle.dag_bundle_name == DagModel.bundle_name)
+    of_dag: dict[str, str] = dict(tx.db.execute(dags).all())
+    makers: dict[str, set[str | None]] = defaultdict(set)
+    outlet = TaskOutletAssetReference
+    for asset, dag_id in tx.db.execute(select(AssetModel.name, outlet.dag_id).where(outlet.asset_id == AssetModel.id)):
+        makers[asset].add(of_dag.get(dag_id))
+    of_asset = {asset: teams.pop() for asset, teams in makers.items() if len(teams) == 1}
+    return {name: of_dag.get(dag_id) or of_asset.get(asset) for name, dag_id, asset in sources}
 
 
 def assign(tx: Transaction, source: str, team: str) -> None:

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from airflow_timeliness.common.names import POLICIES_KEY, checked_name, variable_key
 from airflow_timeliness.common.text import digest
-from airflow_timeliness.ledger.airflow import variable_table, variables
+from airflow_timeliness.ledger.airflow import teams, variable_table, variables
 from airflow_timeliness.ledger.airflow.audit_log import audit
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.airflow.variables import Origin, RuleVariable
@@ -256,6 +256,9 @@ def write_rule(source: LockedSource, text: str, *, by: str, replaces: str | None
         raise Conflict(f"Someone else has changed the rule of {source.name!r} in the meantime.")
     if current.text != text:
         variable_table.write_variable(tx, key, text, exists=exists)
+    # Its first Variable must not take a source away from the team that had it.
+    if not exists and (team := teams.team_of_its_dag(tx, source.name)):
+        teams.assign(tx, source.name, team)
     written = variables.listed(tx, source.name)
     source.columns |= {"variable_fingerprint": written and written.fingerprint, "backend_fingerprint": None}
     in_force = source.state.rule, source.has_variable
