@@ -9,6 +9,8 @@ from tests.support.world import DAILY
 
 
 def our_tables(engine):
+    # A pooled SQLite connection can list indexes from the schema that it last saw.
+    engine.dispose()
     inspector = inspect(engine)
     return {
         name: {
