@@ -21,6 +21,15 @@ from tests.support.task_access import task_connection
 
 _SWEEP = protocol.Sweep(monitor="timeliness_monitor", channels=CHANNELS)
 _MINUTE = 60
+# A sweep drops a deadline that is not on the source's calendar, so each gets one that it really had.
+_BACK_TO_THE_LAST_DEADLINE = text(
+    """
+    UPDATE timeliness_source s SET (expected_at, deadline, wake_at) = (
+        SELECT expected_at, deadline, deadline FROM timeliness_delivery
+        WHERE source_id = s.id AND deadline < :now ORDER BY delivered_at DESC LIMIT 1
+    )
+    """
+)
 
 
 def _sweeper(engine, claims):
@@ -82,13 +91,12 @@ def _monitor_run(stage):
 @contextmanager
 def _all_overdue(engine, fleet):
     """Puts every deadline back, checks afterwards that each was claimed once, and leaves all as it was."""
-    source, alert = tables.source.c, tables.alert.c
+    alert = tables.alert.c
     began = datetime.now(UTC)
 
     with engine.begin() as db:
         db.execute(text("CREATE TABLE as_it_was AS SELECT id, expected_at, deadline, wake_at FROM timeliness_source"))
-        due = {"expected_at": began - (source.deadline - source.expected_at), "deadline": began, "wake_at": began}
-        db.execute(tables.source.update().values(due))
+        db.execute(_BACK_TO_THE_LAST_DEADLINE, {"now": began})
     vacuum(engine, tables.source)
     try:
         yield
@@ -98,6 +106,7 @@ def _all_overdue(engine, fleet):
     finally:
         with engine.begin() as db:
             db.execute(tables.alert.delete().where(alert.raised_at >= began))
+            db.execute(tables.incident.delete())
             db.execute(tables.outage.delete().where(tables.outage.c.ended_at.is_(None)))
             db.execute(
                 text(

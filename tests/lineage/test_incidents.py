@@ -162,7 +162,7 @@ def test_a_search_for_causes_that_fails_or_hangs_costs_no_alert(erp, monkeypatch
         assert told(erp) == [("raw.erp", "missed", 1)]
     finally:
         released.set()
-    with examiner.explaining, examiner.surveying:
+    with examiner.explaining, examiner.looking_for_risks:
         monkeypatch.undo()
     examiner.seconds = examiner.seconds_with_alerts_waiting = 300
     erp.world.sweep("5 04:02")
