@@ -14,8 +14,9 @@ DBT := .venv-dbt
 demo: .venv/.demo
 	@exec $(BIN)/python -u -m demo
 
+# In the order of collection, so that the end-to-end tests, which mostly wait, do not run last and alone.
 test: lint $(DBT)/bin/dbt
-	$(BIN)/pytest -n 3 --dist loadgroup -m "not engines"
+	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder -m "not engines"
 
 lint: $(DEV)
 	$(BIN)/ruff check .
