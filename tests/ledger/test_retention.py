@@ -27,3 +27,14 @@ def test_the_latest_delivery_and_the_open_outage_are_kept_for_ever(world):
     world.sweep("2040-01-01", channels=[])
     prune(world.ledger, world.now)
     assert (len(world.history()), world.kinds(), world.standing().deadline) == (1, ["missed"], at("6 06:00"))
+
+
+def test_a_backlog_is_pruned_sweep_after_sweep(local_world, monkeypatch):
+    monkeypatch.setattr("airflow_timeliness.ledger.db.retention._MOST_ROWS_PER_TABLE", 2)
+    for day in range(5, 10):
+        local_world.deliver(f"{day} 05:00")
+    kept = []
+    for _ in range(2):
+        prune(local_world.ledger, at("2030-01-01"))
+        kept.append(len(local_world.history()))
+    assert kept == [3, 1]

@@ -13,7 +13,7 @@ from airflow_timeliness.ledger.sources.stored_state import LONGEST_REACH
 
 _MOST_ROWS_PER_TABLE = 20_000
 # Looking at every table would be a fifth of a sweep that has nothing to do.
-_REST = timedelta(minutes=10)
+_REST = timedelta(minutes=2)
 _ALERTS_OUTLIVE_THEIR_SOURCE = timedelta(days=1)
 
 
@@ -27,11 +27,13 @@ def prune(ledger: Ledger, trusted_at: datetime) -> None:
     pruning = ledger.kept(_Pruning)
     if pruning.finished_at is None or abs(trusted_at - pruning.finished_at) >= _REST:
         pruning.finished_at = trusted_at
-        _prune(ledger, trusted_at)
+        if _prune(ledger, trusted_at):
+            pruning.finished_at = None
 
 
 @writes
-def _prune(tx: Transaction, trusted_at: datetime) -> None:
+def _prune(tx: Transaction, trusted_at: datetime) -> bool:
+    """Returns whether one of the two large tables has more to drop."""
     horizon = trusted_at - tx.ledger.retention
     delivery, past, alert, message = tables.delivery.c, tables.past_standing.c, tables.alert.c, tables.message.c
 
@@ -40,9 +42,9 @@ def _prune(tx: Transaction, trusted_at: datetime) -> None:
     has_later = exists().where(later.source_id == delivery.source_id, later.delivered_at > delivery.delivered_at)
     source = tables.source.c
     counted_last = exists().where(source.id == delivery.source_id, source.last_delivered_at == delivery.delivered_at)
-    _delete(tx, tables.delivery, delivery.delivered_at < horizon, has_later, ~counted_last)
+    deliveries = _delete(tx, tables.delivery, delivery.delivered_at < horizon, has_later, ~counted_last)
 
-    _delete(tx, tables.past_standing, past.reach.in_(range(LONGEST_REACH + 1)), past.valid_until < horizon)
+    standings = _delete(tx, tables.past_standing, past.reach.in_(range(LONGEST_REACH + 1)), past.valid_until < horizon)
     run = tables.check_run.c
     still_fails = exists().where(
         alert.source_id == run.source_id, alert.check_key == run.check_key, alert.closed_at.is_(None)
@@ -60,6 +62,7 @@ def _prune(tx: Transaction, trusted_at: datetime) -> None:
     _delete(tx, tables.incident_member, member.left_at < horizon)
     _delete(tx, tables.incident, incident.ended_at < horizon, ~exists().where(alert.incident_id == incident.id))
     _prune_deleted_sources(tx, trusted_at - _ALERTS_OUTLIVE_THEIR_SOURCE)
+    return max(deliveries, standings) == _MOST_ROWS_PER_TABLE
 
 
 def _prune_deleted_sources(tx: Transaction, horizon: datetime) -> None:
@@ -76,9 +79,10 @@ def _prune_deleted_sources(tx: Transaction, horizon: datetime) -> None:
     _delete(tx, tables.rule, rule.source_id.is_(None), rule.id.not_in(in_use))
 
 
-def _delete(tx: Transaction, table: Table, *conditions: ColumnElement[bool]) -> None:
+def _delete(tx: Transaction, table: Table, *conditions: ColumnElement[bool]) -> int:
     ids = tx.db.scalars(select(table.c.id).where(*conditions).limit(_MOST_ROWS_PER_TABLE)).all()
     if len(ids) == _MOST_ROWS_PER_TABLE:
         tx.ledger.kept(_Pruning).finished_at = None
     for batch in batches(sorted(ids)):
         tx.db.execute(table.delete().where(table.c.id.in_(batch)))
+    return len(ids)
