@@ -106,6 +106,7 @@ def _all_overdue(engine, fleet):
     finally:
         with engine.begin() as db:
             db.execute(tables.alert.delete().where(alert.raised_at >= began))
+            db.execute(tables.incident_member.delete())
             db.execute(tables.incident.delete())
             db.execute(tables.outage.delete().where(tables.outage.c.ended_at.is_(None)))
             db.execute(
@@ -115,4 +116,4 @@ def _all_overdue(engine, fleet):
                 )
             )
             db.execute(text("DROP TABLE as_it_was"))
-        vacuum(engine, tables.source, tables.outage, tables.alert, tables.message)
+        vacuum(engine, tables.source, tables.outage, tables.alert, tables.message, tables.incident_member)
