@@ -73,5 +73,5 @@ $(BIN)/uv:
 
 # .venv/.NAMES marks that the extras NAMES are installed.
 .venv/.%: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python .venv --editable ".[$*]"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable ".[$*]"
 	@touch $@

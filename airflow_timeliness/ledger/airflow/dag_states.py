@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import cast
 
 from airflow.models.asset import AssetDagRunQueue
-from sqlalchemy import Connection, Table, case, func, literal_column, select, union
+from sqlalchemy import Connection, Table, bindparam, case, func, literal_column, select, union
 
 from airflow_timeliness.ledger.airflow import assets
 from airflow_timeliness.ledger.airflow.runs import dag, dag_run, latest_try
@@ -40,21 +40,30 @@ _STATES = {
 _RANK = {state: rank for rank, state in enumerate(State)}
 
 
+# Every sweep runs these three, and building a statement costs as much as running it.
+_NEWEST_RUN = select(func.max(_run.id))
+_BUSY_DAGS = union(
+    # Airflow's indexes on these two states are partial, and are not used for a bound value.
+    *(select(_run.dag_id).where(_run.state == literal_column(f"'{state}'")) for state in ("running", "queued")),
+    select(_run.dag_id).where(_run.id > bindparam("after_run")),
+)
+_STALLED_DAGS = select(_dag.dag_id).where(
+    _dag.is_paused | _dag.is_stale | _dag.has_import_errors | (_dag.next_dagrun_create_after < bindparam("now"))
+)
+
+
 def newest_run(db: Connection) -> int:
-    return db.scalar(select(func.max(_run.id))) or 0
+    return db.scalar(_NEWEST_RUN) or 0
 
 
 def busy_dags(db: Connection, after_run: int) -> set[str]:
     """Those with a run that is unfinished or newer than that."""
-    # Airflow's indexes on these two states are partial, and are not used for a bound value.
-    unfinished = [_run.state == literal_column(f"'{state}'") for state in ("running", "queued")]
-    return set(db.scalars(union(*(select(_run.dag_id).where(one) for one in (*unfinished, _run.id > after_run)))))
+    return set(db.scalars(_BUSY_DAGS, {"after_run": after_run}))
 
 
 def stalled_dags(db: Connection, now: datetime) -> set[str]:
     """Those that cannot run, or whose run is due and has not been created."""
-    is_stalled = _dag.is_paused | _dag.is_stale | _dag.has_import_errors | (_dag.next_dagrun_create_after < now)
-    return set(db.scalars(select(_dag.dag_id).where(is_stalled)))
+    return set(db.scalars(_STALLED_DAGS, {"now": now}))
 
 
 def dag_facts(db: Connection, dag_ids: Collection[str], now: datetime) -> dict[str, DagFacts]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Self
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from airflow_timeliness.ledger.airflow import dag_states
 from airflow_timeliness.ledger.causes.atlas import Atlas
@@ -18,6 +18,7 @@ from airflow_timeliness.lineage.walk import Walk
 from airflow_timeliness.schedule.terms import has_passed
 
 _source = tables.source.c
+_OVERDUE = select(_source.name).where(has_passed(_source.deadline, bindparam("now")))
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Seen:
         busy = dag_states.busy_dags(tx.db, newest_run if self.newest_run is None else self.newest_run)
         # A run that was busy at the last look may have failed since.
         restless = [Node("dag", id_) for id_ in {*busy, *self.busy_dags, *dag_states.stalled_dags(tx.db, now)}]
-        overdue = tx.db.scalars(select(_source.name).where(has_passed(_source.deadline, now)))
+        overdue = tx.db.scalars(_OVERDUE, {"now": now})
         names = set(atlas.graph.sources_downstream([*restless, *(Node("source", name) for name in overdue)]))
         names.update(name for name, until in self.calm_until.items() if until <= now and name in atlas.watched)
         if atlas is not self.atlas:

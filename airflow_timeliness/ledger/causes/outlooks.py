@@ -17,6 +17,7 @@ from airflow_timeliness.lineage.diagnosis import Diagnosis
 from airflow_timeliness.lineage.outline import Node
 
 _outlook = tables.outlook.c
+_STORED = select(*(column for column in _outlook if column is not _outlook.id))
 
 Stored = dict[str, Any]
 """A row without its id."""
@@ -24,7 +25,7 @@ Stored = dict[str, Any]
 
 def stored_outlooks(tx: Transaction) -> dict[int, Stored]:
     """By the source's id."""
-    rows = tx.db.execute(select(*(column for column in _outlook if column is not _outlook.id))).mappings()
+    rows = tx.db.execute(_STORED).mappings()
     return {row["source_id"]: dict(row) for row in rows}
 
 
