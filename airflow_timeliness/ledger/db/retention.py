@@ -15,6 +15,7 @@ _MOST_ROWS_PER_TABLE = 20_000
 # Looking at every table would be a fifth of a sweep that has nothing to do.
 _REST = timedelta(minutes=2)
 _ALERTS_OUTLIVE_THEIR_SOURCE = timedelta(days=1)
+_IS_UNSENT = exists().where(tables.message.c.alert_id == tables.alert.c.id, tables.message.c.sent_at.is_(None))
 
 
 @dataclass
@@ -27,24 +28,22 @@ def prune(ledger: Ledger, trusted_at: datetime) -> None:
     pruning = ledger.kept(_Pruning)
     if pruning.finished_at is None or abs(trusted_at - pruning.finished_at) >= _REST:
         pruning.finished_at = trusted_at
-        if _prune(ledger, trusted_at):
-            pruning.finished_at = None
+        _prune(ledger, trusted_at)
 
 
 @writes
-def _prune(tx: Transaction, trusted_at: datetime) -> bool:
-    """Returns whether one of the two large tables has more to drop."""
+def _prune(tx: Transaction, trusted_at: datetime) -> None:
     horizon = trusted_at - tx.ledger.retention
-    delivery, past, alert, message = tables.delivery.c, tables.past_standing.c, tables.alert.c, tables.message.c
+    delivery, past, alert = tables.delivery.c, tables.past_standing.c, tables.alert.c
 
     # However old, a source keeps its last delivery, and the last one that counted.
     later = tables.delivery.alias("later").c
     has_later = exists().where(later.source_id == delivery.source_id, later.delivered_at > delivery.delivered_at)
     source = tables.source.c
     counted_last = exists().where(source.id == delivery.source_id, source.last_delivered_at == delivery.delivered_at)
-    deliveries = _delete(tx, tables.delivery, delivery.delivered_at < horizon, has_later, ~counted_last)
+    _delete(tx, tables.delivery, delivery.delivered_at < horizon, has_later, ~counted_last)
 
-    standings = _delete(tx, tables.past_standing, past.reach.in_(range(LONGEST_REACH + 1)), past.valid_until < horizon)
+    _delete(tx, tables.past_standing, past.reach.in_(range(LONGEST_REACH + 1)), past.valid_until < horizon)
     run = tables.check_run.c
     still_fails = exists().where(
         alert.source_id == run.source_id, alert.check_key == run.check_key, alert.closed_at.is_(None)
@@ -55,23 +54,20 @@ def _prune(tx: Transaction, trusted_at: datetime) -> bool:
     )
     _delete(tx, tables.check_run, run.ran_at < horizon, has_newer | ~still_fails)
     _delete(tx, tables.skip, tables.skip.c.ends_at < horizon)
-    unsent = exists().where(message.alert_id == alert.id, message.sent_at.is_(None))
-    _delete(tx, tables.alert, alert.closed_at < horizon, ~unsent)
+    _delete(tx, tables.alert, alert.closed_at < horizon, ~_IS_UNSENT)
     _delete(tx, tables.outage, tables.outage.c.ended_at < horizon)
     member, incident = tables.incident_member.c, tables.incident.c
     _delete(tx, tables.incident_member, member.left_at < horizon)
     _delete(tx, tables.incident, incident.ended_at < horizon, ~exists().where(alert.incident_id == incident.id))
     _prune_deleted_sources(tx, trusted_at - _ALERTS_OUTLIVE_THEIR_SOURCE)
-    return max(deliveries, standings) == _MOST_ROWS_PER_TABLE
 
 
 def _prune_deleted_sources(tx: Transaction, horizon: datetime) -> None:
-    alert, rule, message = tables.alert.c, tables.rule.c, tables.message.c
+    alert, rule = tables.alert.c, tables.rule.c
     orphans = select(alert.id, alert.source_name, alert.closed_at).where(alert.source_id.is_(None))
     if not (rows := tx.db.execute(orphans).all()):
         return
-    unsent = exists().where(message.alert_id == alert.id, message.sent_at.is_(None))
-    waiting = {row.source_name for row in tx.db.execute(orphans.where(unsent))}
+    waiting = {row.source_name for row in tx.db.execute(orphans.where(_IS_UNSENT))}
     done = [row.id for row in rows if row.closed_at and row.closed_at < horizon and row.source_name not in waiting]
     for batch in batches(done):
         tx.db.execute(tables.alert.delete().where(alert.id.in_(batch)))
@@ -79,10 +75,10 @@ def _prune_deleted_sources(tx: Transaction, horizon: datetime) -> None:
     _delete(tx, tables.rule, rule.source_id.is_(None), rule.id.not_in(in_use))
 
 
-def _delete(tx: Transaction, table: Table, *conditions: ColumnElement[bool]) -> int:
+def _delete(tx: Transaction, table: Table, *conditions: ColumnElement[bool]) -> None:
     ids = tx.db.scalars(select(table.c.id).where(*conditions).limit(_MOST_ROWS_PER_TABLE)).all()
     if len(ids) == _MOST_ROWS_PER_TABLE:
+        # There may be more, so the next sweep goes on without a rest.
         tx.ledger.kept(_Pruning).finished_at = None
     for batch in batches(sorted(ids)):
         tx.db.execute(table.delete().where(table.c.id.in_(batch)))
-    return len(ids)
