@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import translate
 from functools import lru_cache
 from typing import Any
@@ -31,6 +31,8 @@ class Subject:
     dag_id: str | None = None
     dag_tags: Collection[str] = ()
     asset: str | None = None
+    made_by: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """Of an asset: the DAGs that make it, each with its tags."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,11 @@ class Selector:
     assets: Patterns = Patterns()
     sources: Patterns = Patterns()
 
+    def picks_dag(self, dag_id: str | None, tags: Collection[str]) -> bool:
+        return self.dags.matches(dag_id) or any(map(self.dag_tags.matches, tags))
+
     def picks_from_airflow(self, subject: Subject) -> bool:
-        by_tag = any(map(self.dag_tags.matches, subject.dag_tags))
-        return by_tag or self.dags.matches(subject.dag_id) or self.assets.matches(subject.asset)
+        return self.picks_dag(subject.dag_id, subject.dag_tags) or self.assets.matches(subject.asset)
 
     def picks(self, subject: Subject) -> bool:
         return self.picks_from_airflow(subject) or self.sources.matches(subject.source)
@@ -65,6 +69,19 @@ class Entry:
     match: Selector
     exclude: Selector
     rule: Mapping[str, Any]
+
+    def excludes(self, subject: Subject) -> bool:
+        """An asset goes with its DAGs, unless one that is not excluded makes it too."""
+        has_lost_its_dags = bool(subject.made_by) and not self._dags_left(subject)
+        return has_lost_its_dags or self.exclude.picks(subject)
+
+    def lends_to(self, subject: Subject) -> bool:
+        """A watched outlet stands in for its DAG, so it gets what the DAG's source would."""
+        by_its_dag = any(self.match.picks_dag(dag_id, subject.made_by[dag_id]) for dag_id in self._dags_left(subject))
+        return (by_its_dag or self.match.picks(subject)) and not self.excludes(subject)
+
+    def _dags_left(self, subject: Subject) -> list[str]:
+        return [dag_id for dag_id, tags in subject.made_by.items() if not self.exclude.picks_dag(dag_id, tags)]
 
 
 @dataclass(frozen=True)
@@ -84,12 +101,12 @@ class Policies:
         return [
             Layer(f"policy {entry.number}", entry.rule)
             for entry in self.entries
-            if entry.rule and entry.match.picks(subject) and not entry.exclude.picks(subject)
+            if entry.rule and entry.lends_to(subject)
         ]
 
     def _making(self, subject: Subject) -> Iterator[Entry]:
         for entry in self.entries:
-            if entry.match.picks_from_airflow(subject) and not entry.exclude.picks(subject):
+            if entry.match.picks_from_airflow(subject) and not entry.excludes(subject):
                 yield entry
 
 

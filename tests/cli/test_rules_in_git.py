@@ -38,6 +38,12 @@ def test_validate_needs_no_database(tmp_path):
     assert not (tmp_path / "airflow.db").exists()
 
 
+@pytest.mark.parametrize("match", ["dag_tags: finance", 'dags: "pay_*"'])
+def test_validate_allows_for_the_keys_that_an_outlet_gets_through_its_dag(run, match):
+    policies = f'---\npolicies: [{{match: {{{match}}}, rule: {{mode: daily, time: "06:00"}}}}]\n'
+    assert run("validate", HEADER + policies + '---\nsource: sales\nrule: {time: "08:00"}\n').code == 0
+
+
 def test_validate_lists_every_fault_with_its_line(run):
     text = HEADER + ORDERS + CLICKS + CLICKS + "---\nsource: a\nmode: daily\n---\npolicies: [{match: {dag: x}}]\n"
     result = run("validate", text, "-o", "json")

@@ -89,6 +89,25 @@ def test_one_variable_watches_all_and_only_the_dag_that_stops_alerts(world, esta
     assert watched(world) == ["dag:new", "dag:steady", "dag:stops", "mart.sales"]
 
 
+def test_outlets_are_excluded_and_routed_with_their_dags(world, estate):
+    daily(estate, "pay", days=3, tags=["finance"], outlets=["payments"])
+    daily(estate, "load", days=3, outlets=["shared"])
+    estate.dag("scratch_1", outlets=["shared", "trial"])
+    estate.ran_daily("scratch_1", "4 05:00", 3, outlets=["trial", "undeclared"])
+    finance = "- {match: {dag_tags: finance}, rule: {owner: finance-data}}"
+    estate.policies(BY_SIX + f'  exclude: {{dags: "scratch_*"}}\n{finance}')
+    world.sweep()
+    owners = {"payments": "finance-data", "shared": None}
+    assert {one.source: one.owner for one in list_statuses(world.ledger)} == owners
+
+    # Airflow forgets a deleted DAG's tags and outlets, but not its events.
+    for dag_id in ("pay", "scratch_1"):
+        estate.delete(DagModel, DagModel.dag_id == dag_id)
+    world.sweep("5 06:01")
+    assert {one.source: one.owner for one in list_statuses(world.ledger)} == owners
+    assert sorted(told(world)) == [("payments", "missed"), ("shared", "missed")]
+
+
 def test_what_patterns_pass_over(world, estate):
     for dag_id, timetable in [
         ("monitor", "CronTriggerTimetable"),

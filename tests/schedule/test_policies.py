@@ -19,8 +19,8 @@ def dag(dag_id, *tags):
     return Subject(f"dag:{dag_id}", dag_id=dag_id, dag_tags=tags)
 
 
-def asset(name):
-    return Subject(name, asset=name)
+def asset(name, **made_by):
+    return Subject(name, asset=name, made_by=made_by)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,9 @@ def asset(name):
         (asset("s3://bucket/a"), True, []),
         (asset("mart.fin_costs"), True, ["policy 2"]),
         (asset("martXfin_costs"), True, []),
+        (asset("a", pay=["finance"], load=[]), True, ["policy 2"]),
+        (asset("a", scratch_1=[], scratch_2=[]), False, []),
+        (asset("a", scratch_1=[], load=[]), True, []),
         (Subject("erp.orders"), False, ["policy 2"]),
         (Subject("mart.fin_costs"), False, []),
     ],
@@ -39,6 +42,11 @@ def asset(name):
 def test_what_the_entries_make_and_lend_to(subject, is_made, lenders):
     policies = parse_policies(TEXT)
     assert (policies.makes(subject), [layer.origin for layer in policies.lent_to(subject)]) == (is_made, lenders)
+
+
+def test_an_excluded_dag_lends_nothing_to_an_asset_that_another_makes_too():
+    policies = parse_policies("[{match: {dag_tags: finance}, exclude: {dags: old}, rule: {owner: ada}}]")
+    assert policies.lent_to(asset("a", old=["finance"], load=[])) == []
 
 
 def test_only_star_and_question_mark_are_wildcards():

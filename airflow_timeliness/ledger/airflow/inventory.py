@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, cast
 
 from airflow.models.asset import DagScheduleAssetReference, TaskOutletAssetReference
 from airflow.models.dag import DagTag
-from sqlalchemy import Connection, Select, Table, Text, exists, func, literal_column, or_, select
+from sqlalchemy import Connection, Select, Table, Text, case, exists, func, literal_column, or_, select, true
 
 from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.airflow import assets, runs
@@ -19,7 +19,8 @@ from airflow_timeliness.rules.targets import AssetTarget, DagTarget
 
 _dag, _asset, _event = runs.dag.c, assets.asset.c, assets.event.c
 _tag = cast(Table, DagTag.__table__).c
-_outlet = cast(Table, TaskOutletAssetReference.__table__).c
+_outlets = cast(Table, TaskOutletAssetReference.__table__)
+_outlet = _outlets.c
 _trigger = cast(Table, DagScheduleAssetReference.__table__).c
 
 _NO_SCHEDULE = ("NullTimetable", "OnceTimetable", "PartitionedAtRuntime")
@@ -32,14 +33,22 @@ _TAGS = select(_tag.dag_id, _tag.name)
 _THIRD_EVENT = select(_event.timestamp).where(_event.asset_id == _asset.id).limit(1).offset(2).scalar_subquery()
 _HAS_THREE_EVENTS = _THIRD_EVENT.is_not(None)
 # What an alias makes for one file is declared by no DAG, and has an event or two.
-_IS_LASTING = or_(*(exists().where(use.asset_id == _asset.id) for use in (_outlet, _trigger)), _HAS_THREE_EVENTS)
+_IS_LASTING = or_(_outlet.dag_id.is_not(None), exists().where(_trigger.asset_id == _asset.id), _HAS_THREE_EVENTS)
+_LAST_SENDER = (
+    select(_event.source_dag_id).where(_event.asset_id == _asset.id).order_by(_event.timestamp.desc()).limit(1)
+)
+_LASTING_ASSETS = (
+    select(_asset.id, _asset.name, _HAS_THREE_EVENTS, _outlet.dag_id)
+    .add_columns(case((_outlet.dag_id.is_(None), _LAST_SENDER.scalar_subquery())))
+    .outerjoin_from(assets.asset, _outlets, _outlet.asset_id == _asset.id)
+    .where(_IS_LASTING)
+)
 
 
 @dataclass(frozen=True)
 class Dag:
     dag_id: str
     owner: str | None
-    tags: list[str]
     has_schedule: bool
     is_triggered_by_assets: bool
     is_paused: bool
@@ -47,38 +56,37 @@ class Dag:
     """Removed, or failing to parse."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Asset:
     """All that share a name."""
 
     name: str
-    ids: set[int]
-    producers: set[str]
+    ids: set[int] = field(default_factory=set)
+    has_three_events: bool = False
+    producers: set[str] = field(default_factory=set)
     """The DAGs that have it as an outlet."""
-    has_three_events: bool
+    made_by: dict[str, list[str]] = field(default_factory=dict)
+    """Its producers or, with none, the DAG that sent its latest event. Each with its tags."""
 
 
 def all_dags(db: Connection) -> dict[str, Dag]:
-    tags = defaultdict(list)
-    for dag_id, tag in db.execute(_TAGS):
-        tags[dag_id].append(tag)
-    return {row.dag_id: _dag_of(row, sorted(tags[row.dag_id])) for row in db.execute(_DAGS_WITH_PAUSE)}
+    return {row.dag_id: _dag_of(row) for row in db.execute(_DAGS_WITH_PAUSE)}
 
 
 def producers(db: Connection, target: AssetTarget | DagTarget) -> list[Dag]:
-    """The DAG itself, or those that have an asset of that name as an outlet. Without their tags."""
+    """The DAG itself, or those that have an asset of that name as an outlet."""
     if isinstance(target, DagTarget):
         which = _dag.dag_id == target.dag_id
     else:
         which = _dag.dag_id.in_(
             select(_outlet.dag_id).where(_outlet.asset_id == _asset.id, _asset.name == target.asset)
         )
-    return [_dag_of(row, []) for row in db.execute(_DAGS_WITH_PAUSE.where(which))]
+    return [_dag_of(row) for row in db.execute(_DAGS_WITH_PAUSE.where(which))]
 
 
-def _dag_of(row: AnyRow, tags: list[str]) -> Dag:
+def _dag_of(row: AnyRow) -> Dag:
     has_schedule, is_triggered = row.timetable_type not in _NO_SCHEDULE, row.timetable_type in _TRIGGERED_BY_ASSETS
-    return Dag(row.dag_id, _owner(row.owners), tags, has_schedule, is_triggered, bool(row.is_paused), row.is_stale)
+    return Dag(row.dag_id, _owner(row.owners), has_schedule, is_triggered, bool(row.is_paused), row.is_stale)
 
 
 def _owner(owners: str | None) -> str | None:
@@ -87,34 +95,40 @@ def _owner(owners: str | None) -> str | None:
     return ", ".join(sorted(names))[:200].strip() or None
 
 
-def all_assets(db: Connection) -> dict[str, Asset]:
-    dag_ids = defaultdict(set)
-    for asset_id, dag_id in db.execute(select(_outlet.asset_id, _outlet.dag_id)):
-        dag_ids[asset_id].add(dag_id)
+def lasting_assets(db: Connection, ids: Collection[int] | None = None) -> dict[str, Asset]:
+    """By name: those that a DAG declares or that have had three events. Among these ids, or else among all."""
     found: dict[str, Asset] = {}
-    for id_, name, three in db.execute(select(_asset.id, _asset.name, _HAS_THREE_EVENTS).where(_IS_LASTING)):
-        other = found.get(name) or Asset(name, set(), set(), False)
-        found[name] = Asset(name, other.ids | {id_}, other.producers | dag_ids[id_], other.has_three_events or three)
+    senders = {}
+    for which in [true()] if ids is None else map(_asset.id.in_, batches(list(ids))):
+        for id_, name, has_three_events, producer, sender in db.execute(_LASTING_ASSETS.where(which)):
+            asset = found.setdefault(name, Asset(name))
+            asset.ids.add(id_)
+            asset.has_three_events |= bool(has_three_events)
+            if producer:
+                asset.producers.add(producer)
+            elif sender:
+                senders[name] = {sender}
+    makers = {name: asset.producers or senders.get(name, set()) for name, asset in found.items()}
+    tags = tags_of(db, set[str]().union(*makers.values()))
+    for name, dag_ids in makers.items():
+        found[name].made_by = {dag_id: tags[dag_id] for dag_id in sorted(dag_ids)}
     return found
 
 
-def has_asset(db: Connection, name: str) -> bool:
-    """Whether ``all_assets`` has it."""
-    found = assets.find_assets(db, [name]).get(name, assets.Found())
-    return name in db.scalars(select(_asset.name).where(_asset.id.in_(found.asset_ids), _IS_LASTING)).all()
+def lasting_asset(db: Connection, name: str) -> Asset | None:
+    return lasting_assets(db, assets.find_assets(db, [name]).get(name, assets.Found()).asset_ids).get(name)
 
 
-def tags_of(db: Connection, dag_id: str) -> list[str]:
-    return sorted(tag for _, tag in db.execute(_TAGS.where(_tag.dag_id == dag_id)))
+def tags_of(db: Connection, dag_ids: Collection[str]) -> dict[str, list[str]]:
+    tags = defaultdict(list)
+    for batch in batches(list(dag_ids)):
+        for dag_id, tag in db.execute(_TAGS.where(_tag.dag_id.in_(batch))):
+            tags[dag_id].append(tag)
+    return {dag_id: sorted(tags[dag_id]) for dag_id in dag_ids}
 
 
 def outlets_of(dag_id: str) -> Select[Any]:
     return select(_asset.name).where(_outlet.asset_id == _asset.id, _outlet.dag_id == dag_id)
-
-
-def names_with_three_events(db: Connection, asset_ids: Collection[int]) -> set[str]:
-    query = select(_asset.name).where(_HAS_THREE_EVENTS)
-    return {name for ids in batches(list(asset_ids)) for name in db.scalars(query.where(_asset.id.in_(ids)))}
 
 
 def dags_checksum(db: Connection) -> str:

@@ -402,6 +402,8 @@ discovery = _table(
     # As last seen, so that they outlast the DAG.
     Column("owner", String(200)),
     Column("tags", JSON(none_as_null=True)),
+    # The DAGs that make the asset, each with its tags.
+    Column("made_by", JSON(none_as_null=True)),
     Column("timezone", String(64)),
     # Of the DAG's version from which the zone was read.
     Column("dag_digest", String(64)),

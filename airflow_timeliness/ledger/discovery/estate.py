@@ -13,7 +13,7 @@ from airflow_timeliness.common.names import asset_source, dag_source
 from airflow_timeliness.ledger.airflow import assets, inventory
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction
-from airflow_timeliness.ledger.sources.lending import Stage, is_watched
+from airflow_timeliness.ledger.sources.lending import Stage, is_watched, subject_columns
 from airflow_timeliness.rules.policies import Subject
 from airflow_timeliness.rules.targets import AssetTarget, DagTarget
 
@@ -43,20 +43,17 @@ class Hindrance(StrEnum):
 class Candidate:
     """A DAG or an asset, as the source that it has or would get."""
 
-    name: str
     target: AssetTarget | DagTarget
+    subject: Subject
     owner: str | None
-    tags: list[str]
     dag_ids: Collection[str]
     """The DAG itself, or those that have the asset as an outlet."""
     hindrance: Hindrance | None
     """As far as can be told without reading its past."""
 
     @property
-    def subject(self) -> Subject:
-        if isinstance(self.target, DagTarget):
-            return Subject(self.name, self.target.dag_id, self.tags)
-        return Subject(self.name, asset=self.target.asset)
+    def name(self) -> str:
+        return self.subject.source
 
     @property
     def target_keys(self) -> dict[str, str]:
@@ -66,14 +63,14 @@ class Candidate:
     @property
     def facts(self) -> dict[str, object]:
         """The columns by which it is remembered."""
-        return {"dag_id": self.subject.dag_id, "asset": self.subject.asset, "owner": self.owner, "tags": self.tags}
+        return subject_columns(self.subject) | {"owner": self.owner}
 
 
 class Estate:
     def __init__(self, tx: Transaction, monitor: str = _USUAL_MONITOR) -> None:
         self._db = tx.db
         self._monitors = {monitor, _USUAL_MONITOR, *tx.db.scalars(select(tables.monitor.c.dag_id))}
-        self._dags, self._assets = inventory.all_dags(tx.db), inventory.all_assets(tx.db)
+        self._dags, self._assets = inventory.all_dags(tx.db), inventory.lasting_assets(tx.db)
         source = tables.source.c
         columns = source.name, source.asset, source.followed_dag, source.last_dag_id, source.outcomes
         has_variable = source.variable_origin.is_not(None) | source.rule_held_for.is_not(None)
@@ -112,14 +109,24 @@ class Estate:
             name, producers = asset_source(asset.name), sorted(asset.producers & self._dags.keys())
             owner = next(filter(None, (self._dags[dag_id].owner for dag_id in producers)), None)
             hindrance = self._if_deleted(name) or (None if asset.has_three_events else Hindrance.FEW_DATES)
-            yield Candidate(name, AssetTarget(asset.name), owner, [], producers, hindrance)
+            subject = Subject(name, asset=asset.name, made_by=self._made_by(name, asset))
+            yield Candidate(AssetTarget(asset.name), subject, owner, producers, hindrance)
+
+    def _made_by(self, name: str, asset: inventory.Asset) -> dict[str, list[str]]:
+        """An asset that no DAG declares keeps those that made it before, so that its alerts still reach their team."""
+        if asset.producers or name not in self.discoveries:
+            return asset.made_by
+        before = self.discoveries[name].made_by or {}
+        now = {dag_id: tags for dag_id, tags in asset.made_by.items() if dag_id in self._dags or dag_id not in before}
+        return before | now
 
     def _dag_candidates(self) -> Iterator[Candidate]:
+        tags = inventory.tags_of(self._db, self._dags)
         for dag_id, dag in self._dags.items():
             if dag_id not in self._monitors:
                 name = dag_source(dag_id)
                 hindrance = self._if_deleted(name) or (None if dag.has_schedule else Hindrance.NO_SCHEDULE)
-                yield Candidate(name, DagTarget(dag_id), dag.owner, dag.tags, [dag_id], hindrance)
+                yield Candidate(DagTarget(dag_id), Subject(name, dag_id, tags[dag_id]), dag.owner, [dag_id], hindrance)
 
     def _if_deleted(self, name: str) -> Hindrance | None:
         discovery = self.discoveries.get(name)

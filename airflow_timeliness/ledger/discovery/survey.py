@@ -52,7 +52,9 @@ def _is_due(tx: Transaction, unfollowed_assets: Collection[int]) -> bool:
         return True
     policies = parse_policies(row.text)
     subjects = (
-        Subject(asset_source(name), asset=name) for name in inventory.names_with_three_events(tx.db, unfollowed_assets)
+        Subject(asset_source(name), asset=name, made_by=asset.made_by)
+        for name, asset in inventory.lasting_assets(tx.db, unfollowed_assets).items()
+        if asset.has_three_events
     )
     return any(policies.makes(subject) and discovery_of(tx, subject.source) is None for subject in subjects)
 

@@ -48,8 +48,9 @@ def lent_to(tx: Transaction, name: str, *, has_variable: bool, policies: Policie
 
 def _namesake(tx: Transaction, name: str) -> Subject | None:
     if dag_id := dag_of_source(name):
-        return Subject(name, dag_id, inventory.tags_of(tx.db, dag_id))
-    return Subject(name, asset=name) if inventory.has_asset(tx.db, name) else None
+        return Subject(name, dag_id, inventory.tags_of(tx.db, [dag_id])[dag_id])
+    asset = inventory.lasting_asset(tx.db, name)
+    return Subject(name, asset=name, made_by=asset.made_by) if asset else None
 
 
 def _has_deliveries(tx: Transaction, name: str) -> bool:
@@ -82,7 +83,11 @@ def lent_digest(layers: list[Layer]) -> str | None:
 
 
 def subject_of(discovery: AnyRow) -> Subject:
-    return Subject(discovery.name, discovery.dag_id, discovery.tags or (), discovery.asset)
+    return Subject(discovery.name, discovery.dag_id, discovery.tags or (), discovery.asset, discovery.made_by or {})
+
+
+def subject_columns(subject: Subject) -> dict[str, Any]:
+    return {"dag_id": subject.dag_id, "asset": subject.asset, "tags": [*subject.dag_tags], "made_by": subject.made_by}
 
 
 def discovery_of(tx: Transaction, name: str) -> AnyRow | None:
@@ -109,7 +114,7 @@ def remember_retired(tx: Transaction, name: str, target: Target | None) -> None:
     """Also stores what it follows, so that a policy which no survey has applied yet keeps it without a break."""
     subject = _namesake(tx, name)
     is_namesake = subject and target == target_of(subject.asset, subject.dag_id, None)
-    facts = {"dag_id": subject.dag_id, "asset": subject.asset, "tags": subject.dag_tags} if subject else {}
+    facts = subject_columns(subject) if subject else {}
     remember(tx, name, Stage.WATCHED, **facts if is_namesake else {})
 
 

@@ -35,14 +35,21 @@ def check_file(file: IO[bytes]) -> list[Finding]:
 
 
 def _rule(name: str, text: str, policies: Policies) -> Rule:
-    """Only Airflow knows a DAG's tags and which names are assets. A rule passes if it is valid for any of them."""
+    """Only Airflow knows a DAG's tags, which names are assets and what makes them. A rule passes if it may be valid."""
     own, dag_id = Layer(OWN, keys_of(text)), dag_of_source(name)
     plain = Subject(name, dag_id)
     with suppress(RuleError):
         return merge([*layers_for(policies, plain), own]).rule
     tags = [entry.match.dag_tags.exact for entry in policies.entries if entry.match.dag_tags.exact]
-    others = [Subject(name, dag_id, of_entry) for of_entry in [*tags, frozenset().union(*tags)]] if dag_id else []
-    for subject in others or [Subject(name, asset=name)]:
+    tags.append(frozenset().union(*tags))
+    if dag_id:
+        others = [Subject(name, dag_id, its_tags) for its_tags in tags]
+    else:
+        # A pattern matches its own text, so it can stand for the DAG.
+        by_id = [{pattern: () for pattern in entry.match.dags.exact} for entry in policies.entries]
+        by_tags = [{"": its_tags} for its_tags in tags]
+        others = [Subject(name, asset=name, made_by=dags) for dags in (*filter(None, by_id), *by_tags)]
+    for subject in others:
         with suppress(RuleError):
             return merge([*layers_for(policies, subject), own]).rule
     return merge([*layers_for(policies, plain), own]).rule

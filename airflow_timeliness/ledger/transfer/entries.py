@@ -72,6 +72,7 @@ class Discovery(Entry):
     dag_id: Name | None = None
     asset: Text | None = None
     tags: list[Name] | None = None
+    made_by: dict[Name, list[Name]] | None = None
     owner: Name | None = None
     timezone: Annotated[str, AfterValidator(zone_name)] | None = None
 

@@ -293,7 +293,7 @@ def add_following_and_policies() -> None:
         "discovery",
         *required(name=NAME, name_digest=digest, stage=sa.String(16)),
         *optional(dag_id=NAME, asset=sa.Text, owner=sa.String(200), tags=sa.JSON, waits_for_delivery_after=MOMENT),
-        *optional(timezone=sa.String(64), dag_digest=digest),
+        *optional(made_by=sa.JSON, timezone=sa.String(64), dag_digest=digest),
         unique="name_digest",
         indexes=("stage",),
     )
