@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from airflow_timeliness.common.text import items, one_of
-from airflow_timeliness.protocol import AlertKind
-
 Notifier = Callable[[Any], object]
 
 
@@ -28,7 +25,15 @@ class Channel:
             raise TypeError('Channel takes one notifier, such as Channel(SlackNotifier(channel="#data")).')
         self.notifier = notifier
         self.group = group
-        self.kinds = None if kinds is None else [one_of(kind, list(AlertKind)) for kind in items(kinds)]
+        self.kinds = None if kinds is None else _checked_kinds(kinds)
         self.digest = digest
-        if self.kinds == []:
-            raise ValueError("kinds is empty, so the channel would get nothing. Leave it out to get every kind.")
+
+
+def _checked_kinds(kinds: Iterable[str]) -> list[str]:
+    # Imported here, so that a DAG file that names no kinds does not pay for the protocol's models.
+    from airflow_timeliness.common.text import items, one_of
+    from airflow_timeliness.protocol import AlertKind
+
+    if not (named := items(kinds)):
+        raise ValueError("kinds is empty, so the channel would get nothing. Leave it out to get every kind.")
+    return [one_of(kind, list(AlertKind)) for kind in named]

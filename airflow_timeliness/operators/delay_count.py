@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from airflow_timeliness.operators.links import SourceLink
 from airflow_timeliness.operators.sql_base import SqlOperator
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from datetime import date, timedelta
     from os import PathLike
 
-    from airflow.providers.common.sql.hooks.sql import DbApiHook
     from airflow.sdk import Context
 
     from airflow_timeliness.delay.check import Check
@@ -55,7 +53,7 @@ class _DelayOperator(SqlOperator):
         retry_on_failure: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(retry_on_failure=retry_on_failure, **kwargs)
+        super().__init__(**kwargs)
         self.table = table
         self.filter = filter
         self.window = window
@@ -64,8 +62,7 @@ class _DelayOperator(SqlOperator):
         self.holidays = holidays
         self.timezone = timezone
         self.source = source
-        self.sql: list[str] = []
-        """What ran, which is where OpenLineage looks for the tables that were read."""
+        self.retry_on_failure = retry_on_failure
 
     def _checks(self, context: Context) -> list[Check]:
         raise NotImplementedError
@@ -88,7 +85,7 @@ class _DelayOperator(SqlOperator):
         results, failures, database_errors = [], [], []
         for check in checks:
             try:
-                result = run_check(check, self._hook_for(check))
+                result = run_check(check, self.get_db_hook(check.conn_id))
             except Exception as error:
                 is_ours = isinstance(error, CheckError)
                 self.log.error("ERROR %s: %s", check.name, error, exc_info=not is_ours)
@@ -114,7 +111,7 @@ class _DelayOperator(SqlOperator):
             context["ti"].xcom_push("return_value", self._xcom(results))
         self._deliver(results, context)
         if failures:
-            self._raise_exception("\n".join(failures))
+            raise (AirflowException if self.retry_on_failure else AirflowFailException)("\n".join(failures))
         if database_errors:
             raise database_errors[0]  # It may pass, so the task's retries apply.
         return self._xcom(results)
@@ -126,12 +123,6 @@ class _DelayOperator(SqlOperator):
         if not (conn_id := self.conn_id or check.conn_id):
             raise CheckError(f"{check.name}: there is no connection; give conn_id, or dataSource.name in a Spec")
         return for_run(replace(check, conn_id=conn_id), self.dag, context["dag_run"])
-
-    def _hook_for(self, check: Check) -> DbApiHook:
-        # An operator keeps its first hook and that connection's extras, and a Spec may name several connections.
-        twin = copy.copy(self)
-        twin.conn_id = check.conn_id
-        return twin.get_db_hook()
 
     def _deliver(self, results: list[dict[str, Any]], context: Context) -> None:
         if self.source is None:

@@ -2,19 +2,57 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from airflow.providers.common.sql.operators.sql import BaseSQLOperator
+from airflow.sdk import DAG, BaseOperator
 
 if TYPE_CHECKING:
-    from airflow.sdk import BaseHook
+    from airflow.providers.common.sql.hooks.sql import DbApiHook
+    from airflow.providers.common.sql.operators.sql import BaseSQLOperator
 
 
-class SqlOperator(BaseSQLOperator):
-    """A ``common.sql`` operator that also works on Databricks and BigQuery connections."""
+class SqlOperator(BaseOperator):
+    """Connects and reports lineage as ``common.sql``'s operators do, and also works on Databricks and BigQuery.
 
-    @classmethod
-    def get_hook(cls, conn_id: str, hook_params: dict[str, Any] | None = None) -> BaseHook:
+    It makes one of those when it runs. To inherit from one would add about 5% to the imports of every DAG file.
+    """
+
+    template_fields: Sequence[str] = ("conn_id", "database", "hook_params")
+
+    def __init__(
+        self,
+        *,
+        conn_id: str | None = None,
+        database: str | None = None,
+        hook_params: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.conn_id = conn_id
+        self.database = database
+        self.hook_params = hook_params or {}
+        self.sql: list[str] = []
+        """What ran, which is where OpenLineage looks for the tables that were read."""
+
+    def get_db_hook(self, conn_id: str | None = None) -> DbApiHook:
+        return self._common_sql_operator(conn_id or self.conn_id).get_db_hook()
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        return self._common_sql_operator(self.conn_id).get_openlineage_facets_on_complete(task_instance)
+
+    def _common_sql_operator(self, conn_id: str | None) -> BaseSQLOperator:
+        from airflow.providers.common.sql.operators.sql import BaseSQLOperator
+
         from airflow_timeliness.sql.hooks import sql_hook
 
-        return sql_hook(conn_id, hook_params)
+        operator = BaseSQLOperator(
+            task_id="connect",
+            dag=DAG("unused"),  # Or it would join the user's, where that calls dag.test() inside its `with` block.
+            conn_id=conn_id,
+            database=self.database,
+            hook_params=self.hook_params,
+        )
+        operator.get_hook = sql_hook  # type: ignore[method-assign]
+        operator.sql = self.sql
+        return operator

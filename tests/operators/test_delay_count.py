@@ -258,16 +258,17 @@ def test_the_examples_deliver_their_results(run_dag, local_world, file, source, 
     assert [result["status"] for result in delivery.checks] == statuses
 
 
-def test_a_dag_file_does_not_import_the_counting_code():
+def test_a_dag_file_imports_only_what_it_needs_to_define_its_tasks():
     script = """
         import sys
-        import airflow.providers.common.sql.operators.sql
+        from airflow.sdk import BaseOperator
         before = set(sys.modules)
-        from airflow_timeliness import DelayCountOperator, DelaySpecOperator
+        from airflow_timeliness import DelayCountOperator, DelaySpecOperator, ProfileTableOperator, monitor_dag
         DelayCountOperator(task_id="a", conn_id="c", table="t", time_field="t", max_interval="1h")
         DelaySpecOperator(task_id="b", spec="checks/a.yaml")
         print(*set(sys.modules) - before)
     """
     added = subprocess.run([sys.executable, "-c", dedent(script)], capture_output=True, text=True, check=True).stdout
-    heavy = ("airflow_timeliness.delay", "airflow_timeliness.hooks", "pandas", "sqlglot")
+    ours = [f"airflow_timeliness.{name}" for name in ("delay", "hooks", "protocol")]
+    heavy = (*ours, "airflow.providers.common.sql", "pandas", "sqlglot")
     assert [module for module in added.split() if module.startswith(heavy)] == []
