@@ -46,7 +46,7 @@ def _rule(name: str, text: str, policies: Policies) -> Rule:
         others = [Subject(name, dag_id, its_tags) for its_tags in tags]
     else:
         # A pattern matches its own text, so it can stand for the DAG.
-        by_id = [{pattern: () for pattern in entry.match.dags.exact} for entry in policies.entries]
+        by_id = [dict.fromkeys(entry.match.dags.exact, ()) for entry in policies.entries]
         by_tags = [{"": its_tags} for its_tags in tags]
         others = [Subject(name, asset=name, made_by=dags) for dags in (*filter(None, by_id), *by_tags)]
     for subject in others:
