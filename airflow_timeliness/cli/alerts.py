@@ -1,4 +1,4 @@
-"""``alerts``, ``acknowledge``, ``retry`` and ``discard``."""
+"""``alerts``, ``acknowledge``, ``dismiss``, ``retry`` and ``discard``."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from airflow_timeliness.cli.terminal import command, show, user
 from airflow_timeliness.ledger.alerts import set_aside
 from airflow_timeliness.ledger.alerts.acknowledge import acknowledge as acknowledge_alert
 from airflow_timeliness.ledger.alerts.listing import list_alerts
+from airflow_timeliness.ledger.checks.failures import dismiss_failure
 from airflow_timeliness.ledger.db.transactions import airflow_ledger
 
 
@@ -31,6 +32,12 @@ def acknowledge(args: Namespace) -> None:
         args,
         columns=["acknowledged", "outages"],
     )
+
+
+@command
+def dismiss(args: Namespace) -> None:
+    dismiss_failure(airflow_ledger(), args.alert_id, by=user())
+    show([{"dismissed": args.alert_id}], args)
 
 
 @command

@@ -15,15 +15,17 @@ from airflow.cli.cli_config import (
 from airflow.utils.cli import suppress_logs_and_warning
 
 _TIMES = "ISO 8601, such as 2026-03-01T07:00+01:00"
+_POSITIVE = positive_int(allow_zero=False)
 
 SOURCE = Arg(("source",), help="The source's name")
 ANY_SOURCE = Arg(("source",), nargs="?", help="Only this source")
 TAG = Arg(("--tag",), help="Every source with this tag")
 AS_OF = Arg(("--as-of",), metavar="TIME", help=f"As things stood at a past moment: {_TIMES}")
-LIMIT = Arg(("--limit",), type=positive_int(allow_zero=False), help="Only so many of the latest")
+LIMIT = Arg(("--limit",), type=_POSITIVE, help="Only so many of the latest")
 TIMEZONE = Arg(("--timezone",), metavar="ZONE", help="The zone of times without an offset, and of the times shown")
+ALERT_ID = Arg(("alert_id",), type=_POSITIVE, metavar="ALERT_ID", help="As in a message, or in the list of alerts")
 FAILING_MESSAGES = (
-    Arg(("alert_id",), type=positive_int(allow_zero=False), nargs="?", metavar="ALERT_ID", help="Those of this alert"),
+    Arg(("alert_id",), type=_POSITIVE, nargs="?", metavar="ALERT_ID", help="Those of this alert"),
     Arg(("--set-aside",), action="store_true", help="All that are set aside"),
     Arg(("--channel",), help="Only those to this channel"),
 )
@@ -61,13 +63,9 @@ def get_cli_commands() -> list[GroupCommand]:
         _command(
             "alerts.acknowledge",
             "Say that you are on it, which stops the reminders and the escalation of the alert's incident",
-            Arg(
-                ("alert_id",),
-                type=positive_int(allow_zero=False),
-                metavar="ALERT_ID",
-                help="As in a message, or in the list of alerts",
-            ),
+            ALERT_ID,
         ),
+        _command("alerts.dismiss", "Resolve a failed check by its alert. Its next failure alerts again", ALERT_ID),
         _command("alerts.retry", "Have the monitor's next run try failing messages again", *FAILING_MESSAGES),
         _command("alerts.discard", "Give up on failing messages. Their alerts stay", *FAILING_MESSAGES),
         _command(
@@ -88,6 +86,7 @@ def get_cli_commands() -> list[GroupCommand]:
             Arg(("--reason",), default="", help="Why, for those who look later"),
             Arg(("--list",), action="store_true", help="List the skips instead"),
             Arg(("--cancel",), type=int, metavar="ID", help="Cancel this skip instead"),
+            Arg(("--batch",), action="store_true", help="With --cancel, also those that were declared with it"),
             TIMEZONE,
         ),
         _command(
@@ -103,7 +102,7 @@ def get_cli_commands() -> list[GroupCommand]:
             *PAST_DELIVERIES,
             Arg(
                 ("--limit",),
-                type=positive_int(allow_zero=False),
+                type=_POSITIVE,
                 default=30_000,
                 help="Replay only so many of the latest deliveries. Default: %(default)s",
             ),

@@ -37,10 +37,13 @@ def skip(args: Namespace) -> None:
     zone = zone_of(args) if args.timezone else None
     start = None if args.start is None else read_moment(args.start, zone)
     end = None if args.end is None else read_moment(args.end, zone, end_of_day=True)
+    if args.batch and args.cancel is None:
+        raise ValueError("--batch goes with --cancel.")
     if args.list:
         found = skips.list_skips(ledger, args.source, tag=args.tag)[::-1]
     elif args.cancel is not None:
-        found = [skips.cancel_skip(ledger, args.cancel, by=user())]
+        ids = [one.id for one in skips.declared_with(ledger, args.cancel)] if args.batch else [args.cancel]
+        found = skips.cancel_skips(ledger, ids, by=user())
     elif (args.source is None) == (args.tag is None):
         raise ValueError("Name either a source or a --tag.")
     elif args.tag is not None:
@@ -54,18 +57,8 @@ def skip(args: Namespace) -> None:
         one.model_dump() | {"next_deadline": standings[one.source].deadline, "overdue": standings[one.source].overdue}
         for one in found
     ]
-    columns = [
-        "id",
-        "source",
-        "starts_at",
-        "ends_at",
-        "reason",
-        "declared_by",
-        "cancelled_at",
-        "next_deadline",
-        "overdue",
-    ]
-    show(rows, args, columns=columns)
+    of_the_skip = ["id", "source", "starts_at", "ends_at", "reason", "declared_by", "cancelled_at"]
+    show(rows, args, columns=[*of_the_skip, "next_deadline", "overdue"])
 
 
 @command

@@ -11,7 +11,6 @@ from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.ledger.views.history import list_deliveries
 from airflow_timeliness.ledger.views.overview import OverviewRow, get_detail, list_rows
 from airflow_timeliness.ledger.views.selection import Selection
-from airflow_timeliness.schedule.terms import Status
 
 
 @command
@@ -48,8 +47,8 @@ def status(args: Namespace) -> None:
 
 
 def _cells(standing: OverviewRow) -> dict[str, object]:
-    """In a table, "In Time" would read as good news of a source that has a fault or has never delivered."""
-    status = standing.severity.in_words() if standing.status is Status.IN_TIME else standing.status
+    """The last delivery's status would hide a fault, a risk, or that there was no delivery. Overdue has a column."""
+    status = standing.status if standing.overdue else standing.severity.in_words()
     return {"status": status, "cause": standing.cause and standing.cause.text}
 
 

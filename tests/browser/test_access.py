@@ -7,7 +7,7 @@ import jwt
 import pytest
 from airflow.models.connection import Connection
 from airflow.models.variable import Variable
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from airflow_timeliness.ledger.db import tables
@@ -40,8 +40,7 @@ def call(site):
         Estate(world).dag("unwatched")
         alert = world.alerts()[-1]
         world.deliver(source="rates", checks=[{"name": "gaps", "status": "fail", "count": 1}])
-        with site.engine.connect() as db:
-            check_key = db.scalar(select(func.max(tables.alert.c.check_key)))
+        failure = world.alerts()[-1]
         ids = {
             "name": "page.js",
             "alert_id": alert.id,
@@ -54,9 +53,9 @@ def call(site):
             ("GET", "/delivery"): {"params": {"name": "orders", "id": ids["delivery_id"]}},
             ("GET", "/incident"): {"params": {"id": ids["incident_id"]}},
             ("GET", "/dag"): {"params": {"dag_id": "load"}},
-            ("POST", "/dismiss-check"): {"params": {"name": "rates", "key": check_key}},
+            ("POST", "/dismiss"): {"params": {"id": failure.id}},
             ("POST", "/watch"): {"params": {"name": "dag:unwatched"}},
-            ("POST", "/messages"): {"params": {"id": ids["alert_id"]}, "data": {"action": "retry"}},
+            ("POST", "/messages"): {"params": {"id": ids["alert_id"], "action": "retry"}},
             ("POST", "/api/v1/alerts/messages"): {"json": {"alert_id": ids["alert_id"], "action": "discard"}},
             ("POST", "/api/v1/deliveries"): {"json": {"source": "orders"}},
             ("PUT", "/api/v1/rule"): {"json": {"rule": {}, "version": version}},
@@ -72,7 +71,8 @@ def call(site):
 
         def request(client, route, **more):
             options = {"params": {"name": "orders", "source": "orders"}} | requests.get(route, {}) | more
-            return client.request(route[0], "/timeliness" + route[1].format(**ids), **options)
+            its_ids = ids | {"alert_id": failure.id} if route[1].endswith("/dismissal") else ids
+            return client.request(route[0], "/timeliness" + route[1].format(**its_ids), **options)
 
         return request
 

@@ -1,9 +1,12 @@
 """The rule editor loses nothing that was typed, and overwrites nothing unasked."""
 
 import json
+from datetime import timedelta
 
 import pytest
+from airflow.models.log import Log
 from playwright.sync_api import expect
+from sqlalchemy import select
 
 from airflow_timeliness.ledger.sources.rulebook import get_rule
 from tests.support.browser import log_in
@@ -49,6 +52,41 @@ def test_a_name_that_is_taken_is_refused_however_often_it_is_saved(site, story, 
     press(page, "Save rule")
     expect(page.get_by_role("heading", name="returns")).to_be_visible()
     assert (stored(story), json.loads(stored(story, "returns"))["owner"]) == (before, "Ann")
+
+
+@on_one_site
+def test_a_save_that_leaves_the_rule_in_force_as_it_is_is_logged_under_its_user(site, story, visitor):
+    def save(role, text):
+        page = visitor(role, "rule?name=orders")
+        if story.standing().rule_error is None:
+            press(page, "Edit as text")
+        page.get_by_label("JSON or YAML").fill(text)
+        press(page, "Save rule")
+        expect(page.get_by_text("The rule is saved")).to_be_visible()
+
+    story.watch(COMMENTED)
+    story.watch("mode: hourly")
+    save("op", COMMENTED)
+    save("admin", COMMENTED.replace("supplier", "shop"))
+    with site.engine.connect() as db:
+        logged = db.scalars(select(Log.owner).where(Log.event == "timeliness_rule_changed").order_by(Log.id)).all()
+    assert logged[-3:] == ["timeliness", "op", "admin"]
+
+
+@on_one_site
+def test_the_form_says_that_a_holidays_deadline_moves_and_shows_where_to(site, story, visitor):
+    monday = story.due + timedelta(days=7 - story.due.weekday())
+    page = visitor("op", "rule")
+    page.get_by_label("Weekly").check()
+    page.get_by_label("Mon", exact=True).check()
+    page.get_by_label("Holidays").fill(f"{monday + timedelta(days=7):%Y-%m-%d}")
+    expect(page.get_by_label("On a holiday")).to_have_accessible_description(
+        "The deadline moves to the next business day, or is dropped."
+    )
+    expect(page.locator("#preview h2")).to_contain_text("or the next business day after")
+    expect(page.locator("#preview ol li", has_text="Tue")).to_have_count(1)
+    page.get_by_label("On a holiday").select_option("drop")
+    expect(page.locator("#preview ol li")).to_contain_text(["Mon"] * 5)
 
 
 def test_a_conflict_stays_in_sight_until_it_is_settled(site, story, visitor):

@@ -5,7 +5,8 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import row_of
+from airflow_timeliness.ledger.db import tables
+from tests.support.browser import row_of, tell_story
 from tests.support.world import DAILY
 
 pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.parametrize("site", ["simple_site"], indirect=True)]
@@ -48,6 +49,42 @@ def test_acknowledging_keeps_the_place_and_airflows_link_leads_to_the_overview(s
     expect(frame.locator("#alerts").get_by_text("Acknowledged by admin")).to_be_in_viewport()
     page.get_by_role("link", name="Timeliness", exact=True).click()
     expect(frame.get_by_role("link", name="Add source")).to_be_visible()
+
+
+def test_a_failing_message_is_retried_and_then_discarded_in_place(site, visitor):
+    story = tell_story(site, channels=["default"])
+    with site.engine.begin() as db:
+        db.execute(tables.message.update().values(error="Refused"))
+    page = visitor("op", "source?name=orders", viewport={"width": 1300, "height": 600})
+    latest = page.locator("#alerts tbody tr").first
+    latest.get_by_role("button", name="Retry").click()
+    expect(page.get_by_role("status").filter(has_text="tries again")).to_be_visible()
+    latest.get_by_role("button", name="Discard").click()
+    expect(latest.get_by_text("discarded")).to_be_in_viewport()
+    assert story.alerts()[-1].messages[0].in_words() == "discarded"
+
+
+def test_a_failed_check_is_named_on_the_way_to_its_gaps_and_dismissed_in_place(site, story, visitor):
+    window = {"start": "2026-01-04T00:00:00+00:00", "end": "2026-01-05T00:00:00+00:00"}
+    gap = {"length": "6 hours", "start": "2026-01-04T06:00:00+00:00", "end": "2026-01-04T12:00:00+00:00"}
+    for result in ({"status": "pass", "count": 0}, {"status": "fail", "count": 1, "largest_gaps": [gap]}):
+        story.deliver(timedelta(microseconds=1), "rates", checks=[{"name": "gaps", "rows": 9, "span": window} | result])
+    page = visitor("admin", viewport={"width": 1300, "height": 600})
+    page.goto(f"{site.url}/")
+    banner = page.get_by_role("status", name="Timeliness")
+    expect(banner).to_contain_text("rates has 1 failed check")
+    banner.get_by_role("link", name="Open Timeliness").click()
+    frame = page.frame_locator("iframe")
+    expect(row_of(frame, "rates").locator(".badge")).to_have_text("Check failed")
+    frame.get_by_role("link", name="1 check failed", exact=True).click()
+
+    lane, bar = (frame.locator(f".gaps rect.{name}").bounding_box() for name in ("lane", "fail"))
+    assert [bar["x"] - lane["x"], bar["width"]] == pytest.approx([lane["width"] / 4] * 2, abs=1)
+    expect(frame.get_by_role("img", name="the last 2 runs, oldest first: 0, 1")).to_be_visible()
+    frame.get_by_role("button", name="Dismiss").click()
+    expect(frame.get_by_text("next failure alerts again")).to_be_visible()
+    expect(frame.locator(".check")).to_be_in_viewport()
+    expect(frame.locator("#standing .badge")).to_have_text("In Time")
 
 
 def test_a_source_is_deleted_and_a_variable_with_a_faulty_key_is_mended(story, visitor):

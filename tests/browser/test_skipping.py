@@ -27,7 +27,10 @@ def test_a_list_is_skipped_once_as_it_was_shown_and_restored_with_one_click(site
         return [(story.standing(source=name).deadline.month - due.month) % 12 for name in names]
 
     due = story.standing(source="taxes").deadline
-    page, colleague = visitor("op", "?tag=monthly&owner=people"), visitor("admin", "skip?tag=monthly&owner=people")
+    page, colleague = visitor("op", "?tag=monthly&search=tax"), visitor("admin", "skip?tag=monthly&owner=people")
+    page.get_by_role("link", name="Skip all").click()
+    expect(page.locator("#preview li > :first-child")).to_have_text(["taxes"])
+    page.open("?tag=monthly&owner=people")
     page.get_by_role("link", name="Skip all").click()
     expect(page.locator("#preview li")).to_contain_text(["bonuses", "payroll"])
     skip(page)

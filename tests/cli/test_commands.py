@@ -38,11 +38,14 @@ def test_the_table_of_statuses_shows_no_fault_as_good_news(orders, timeliness):
         orders.set_variable(name, rule)
     Estate(orders).policies("- match: {dags: *}")
     orders.deliver(source="fine")
+    orders.watch(DAILY | {"time": "06:02"}, source="gappy")
+    orders.deliver("6 06:03", source="gappy", checks=[{"name": "gaps", "status": "fail", "count": 1}])
     orders.sweep()
     result = timeliness("status")
     assert [[cell.strip() for cell in line.split("|")[:2]] for line in result.out.splitlines()[2:]] == [
         ["orders", "Delayed"],
         ["broken", "Invalid rule"],
+        ["gappy", "Check failed"],
         ["new", "No delivery yet"],
         ["fine", "In Time"],
     ]
@@ -79,6 +82,20 @@ def test_skip_until_a_date_takes_in_that_whole_day_and_can_be_cancelled(orders, 
     )
 
 
+def test_a_tags_skip_is_cancelled_for_one_source_or_for_all(orders, timeliness):
+    for name in ("rates", "stock"):
+        orders.watch(DAILY | {"tags": ["shop"]}, source=name)
+    first, second, _ = timeliness("skip", "--tag", "shop", "--until", "2026-01-09", "-o", "json").json
+
+    def days_due():
+        return [orders.standing(source=name).deadline.day for name in ("orders", "rates", "stock")]
+
+    timeliness("skip", "--cancel", first["id"])
+    assert days_due() == [7, 10, 10]
+    timeliness("skip", "--cancel", second["id"], "--batch")
+    assert days_due() == [7, 7, 7]
+
+
 def test_validate_fails_on_a_bad_rule(orders, timeliness):
     assert timeliness("validate").code == 0
     orders.set_variable("orders", "mode: daily")
@@ -107,6 +124,8 @@ def test_delete_asks_first(orders, timeliness, monkeypatch):
         (["history", "order"], "Did you mean 'orders'"),
         (["skip", "nothing"], "no source 'nothing'"),
         (["skip"], "either a source or a --tag"),
+        (["skip", "--tag", "shop", "--batch"], "goes with --cancel"),
+        (["dismiss", "999999"], "no alert 999999 of a failed check"),
         (["skip", "--tag", "none"], "No source has the tag"),
         (["status", "--as-of", "01/02/2026"], "Write it like"),
         (["status", "--as-of", "2027-01-01"], "in the future"),

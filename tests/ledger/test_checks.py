@@ -109,9 +109,7 @@ def test_nothing_alerts_for_an_ignored_run_in_a_skip_or_while_disabled(local_wor
 def test_a_dismissed_failure_lets_sensors_go_ahead_and_may_come_back(local_world):
     local_world.watch(DAILY)
     check(local_world, "5 05:00", result())
-    dismiss_failure(
-        local_world.go("5 07:00"), "orders", list_checks(local_world.ledger, "orders").worst[0].key, by="ada"
-    )
+    dismiss_failure(local_world.go("5 07:00"), local_world.alerts()[0].id, by="ada")
     assert sensor(local_world) == "goes ahead"
     check(local_world, "5 08:00", result())
     assert local_world.kinds() == ["check_failed", "resolved", "check_failed"]

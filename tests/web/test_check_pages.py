@@ -38,6 +38,21 @@ def test_a_sources_page_draws_the_gaps_and_the_counts_and_can_dismiss_the_failur
     assert soup_of(op.get("/source?name=orders")).select_one(".check").form is None
 
 
+@pytest.mark.parametrize("way", ["page", "rest", "command"])
+def test_only_the_failure_that_was_seen_is_dismissed(op, local_world, timeliness, way):
+    dismisses = {
+        "page": lambda alert: op.post(f"/dismiss?id={alert.id}").is_success,
+        "rest": lambda alert: op.post(f"/api/v1/alerts/{alert.id}/dismissal").is_success,
+        "command": lambda alert: timeliness("dismiss", alert.id).code == 0,
+    }[way]
+    fail(local_world, "5 04:00")
+    [seen] = local_world.alerts()
+    assert dismisses(seen)
+    fail(local_world, "5 05:00")
+    assert not dismisses(seen)
+    assert local_world.kinds() == ["check_failed", "resolved", "check_failed"]
+
+
 @pytest.mark.parametrize(
     ("times", "drawn"),
     [

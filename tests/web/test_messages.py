@@ -30,8 +30,8 @@ def act(request, op, timeliness):
         page = soup_of(op.get("/alerts", params={"show": "set_aside"}))
         [row] = page.select("tbody tr")
         assert "default: set aside (RuntimeError: Refused)" in text_of(row)
-        form = (page.select_one(".toolbar") if for_all else row).select_one(f"form:has([value={action}])")
-        assert op.post(f"http://testserver{form['action']}", data={"action": action}).status_code == 200
+        form = (page.select_one(".toolbar") if for_all else row).select_one(f"form[action*={action}]")
+        assert op.post(f"http://testserver{form['action']}").status_code == 200
 
     def by_rest(action):
         [alert] = op.get(f"{API}/alerts", params={"set_aside": True}).json()["alerts"]

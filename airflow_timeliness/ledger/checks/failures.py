@@ -18,6 +18,7 @@ from airflow_timeliness.ledger.db.transactions import AnyRow, Transaction, write
 from airflow_timeliness.ledger.errors import NotFound
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.source import LockedSource
+from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.protocol import AlertKind
 
 _alert, _run = tables.alert.c, tables.check_run.c
@@ -85,13 +86,17 @@ def resolve_failures(source: LockedSource, why: str) -> None:
 
 
 @writes
-def dismiss_failure(tx: Transaction, name: str, key: str, *, by: str) -> None:
+def dismiss_failure(tx: Transaction, alert_id: int, *, by: str) -> None:
     """For gaps that are accepted, or a check that will not run again. Its next failure raises a new alert."""
+    this = (_alert.id == alert_id, _alert.check_key.is_not(None), _alert.source_id.is_not(None))
+    name = tx.db.scalar(select(_alert.source_name).where(*this, shown(tx, _alert.source_name)))
+    if name is None:
+        raise NotFound(f"There is no alert {alert_id} of a failed check.")
     with locked(tx, name) as source:
-        if not (alert := open_failures(source).get(key)):
-            raise NotFound(f"That check of {name!r} is not failing.")
-        _resolve(source, [alert], f"Dismissed by {by}")
-        audit(tx, "check_dismissed", by, source=name, alert=alert.id)
+        if not (failures := [alert for alert in open_failures(source).values() if alert.id == alert_id]):
+            raise NotFound(f"The alert {alert_id} is closed already.")
+        _resolve(source, failures, f"Dismissed by {by}")
+        audit(tx, "check_dismissed", by, source=name, alert=alert_id)
 
 
 def _resolve(source: LockedSource, failures: Sequence[AnyRow], why: str) -> None:

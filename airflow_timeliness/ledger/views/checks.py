@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel
@@ -36,8 +36,8 @@ class Check(BaseModel):
     run_id: str | None
     task_id: str | None
     map_index: int | None
-    is_failing: bool
-    """Whether its alert is open."""
+    alert_id: int | None
+    """Of its failure, while that is open."""
     result: CheckResult
     runs: list[CheckRun]
     """Oldest first. The last gave the result."""
@@ -62,7 +62,8 @@ def _open_failures(as_of: datetime | None) -> list[ColumnElement[bool]]:
 def list_checks(tx: Transaction, name: str, *, as_of: datetime | None = None) -> Checks:
     of_source = source_id(tx, name)
     known = [_run.source_id == of_source, *([] if as_of is None else [_run.ran_at <= as_of])]
-    failing = set(tx.db.scalars(select(_alert.check_key).where(_alert.source_id == of_source, *_open_failures(as_of))))
+    failures = select(_alert.check_key, _alert.id).where(_alert.source_id == of_source, *_open_failures(as_of))
+    failing = dict(tx.db.execute(failures).all())
     by_check = select(_run.check_key, func.max(_run.ran_at)).where(*known).group_by(_run.check_key)
     last_ran_at = dict(tx.db.execute(by_check).all())
     if not last_ran_at:
@@ -82,14 +83,16 @@ def list_checks(tx: Transaction, name: str, *, as_of: datetime | None = None) ->
     return Checks(total=len(current), worst=[_check(tx, run.id, known, failing) for run in worst[:MOST_CHECKS]])
 
 
-def _check(tx: Transaction, last_run_id: int, known: Sequence[ColumnElement[bool]], failing: Collection[str]) -> Check:
+def _check(
+    tx: Transaction, last_run_id: int, known: Sequence[ColumnElement[bool]], failing: Mapping[str, int]
+) -> Check:
     last = tx.db.execute(select(tables.check_run).where(_run.id == last_run_id)).one()
     query = select(_run.ran_at, _run.status, _run.gap_count).where(*known, _run.check_key == last.check_key)
     runs = tx.db.execute(query.order_by(_run.ran_at.desc(), _run.id.desc()).limit(MOST_RUNS)).mappings().all()
     is_readable = last.dag_id and readable_dags(tx, [last.dag_id])
     return Check(
         key=last.check_key,
-        is_failing=last.check_key in failing,
+        alert_id=failing.get(last.check_key),
         result=CheckResult.read(last.result),
         runs=[CheckRun(**run) for run in reversed(runs)],
         **{name: getattr(last, name) if is_readable else None for name in TASK_COLUMNS},

@@ -1,18 +1,18 @@
-"""Open and past alerts, acknowledging one, and retrying or discarding its messages."""
+"""Open and past alerts, acknowledging or dismissing one, and retrying or discarding its messages."""
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from fastapi import APIRouter, Form, Response
-from fastapi.responses import RedirectResponse
+from fastapi import APIRouter, Response
 
 from airflow_timeliness.ledger.alerts import set_aside
 from airflow_timeliness.ledger.alerts.acknowledge import acknowledge
 from airflow_timeliness.ledger.alerts.listing import list_alerts
+from airflow_timeliness.ledger.checks.failures import dismiss_failure
 from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.web.access import EditorRights, TheLedger
-from airflow_timeliness.web.pages.page import Page, PageAsOf, ThePage
+from airflow_timeliness.web.pages.page import Back, PageAsOf, ThePage
 from airflow_timeliness.web.parameters import PAGE_SIZE, Before, Id, Name, Text
 
 _IS_OPEN = {"open": True, "past": False, "all": None, "set_aside": None}
@@ -53,11 +53,15 @@ def alerts_page(
 
 
 @router.post("/acknowledge")
-def acknowledge_alert(
-    page: ThePage, ledger: TheLedger, rights: EditorRights, id: Id, back: Annotated[str, Form()] = ""
-) -> Response:
+def acknowledge_alert(page: ThePage, ledger: TheLedger, rights: EditorRights, id: Id, back: Back = "") -> Response:
     acknowledge(ledger, id, by=rights.require_for_alert(id), may_change=rights.may_change)
-    return _back_to(back, page, "acknowledged")
+    return page.after("acknowledged", "alerts", back=back)
+
+
+@router.post("/dismiss")
+def dismiss_check(page: ThePage, ledger: TheLedger, rights: EditorRights, id: Id, back: Back = "") -> Response:
+    dismiss_failure(ledger, id, by=rights.require_for_alert(id))
+    return page.after("dismissed", "alerts", back=back)
 
 
 @router.post("/messages")
@@ -65,17 +69,11 @@ def retry_or_discard(
     page: ThePage,
     ledger: TheLedger,
     rights: EditorRights,
-    action: Annotated[Literal["retry", "discard"], Form()],
+    action: Literal["retry", "discard"],
     id: Id | None = None,
     channel: Text = None,
-    back: Annotated[str, Form()] = "",
+    back: Back = "",
 ) -> Response:
     messages = set_aside.failing_messages(ledger, id, channel)
     set_aside.ACTIONS[action](ledger, messages, by=rights.require_all(message.source for message in messages))
-    return _back_to(back, page, "retried" if action == "retry" else "discarded")
-
-
-def _back_to(back: str, page: Page, done: str) -> Response:
-    if not back.startswith(f"{page.root}/"):
-        return page.after(done, "alerts")
-    return RedirectResponse(f"{back}{'&' if '?' in back else '?'}done={done}", 303)
+    return page.after("retried" if action == "retry" else "discarded", "alerts", back=back)

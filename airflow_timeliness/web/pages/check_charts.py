@@ -10,9 +10,10 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from math import ceil
 from typing import NamedTuple
 
-from airflow_timeliness.ledger.checks.result import CheckResult
+from airflow_timeliness.ledger.checks.result import WORST_FIRST, CheckResult
 from airflow_timeliness.ledger.checks.wording import gap_time, shown_in
-from airflow_timeliness.ledger.views.checks import MOST_RUNS, CheckRun
+from airflow_timeliness.ledger.views.checks import MOST_RUNS, Check, CheckRun, Checks
+from airflow_timeliness.ledger.views.history import Delivery
 
 _MOST_TICKS = 6
 _MOST_GAPS = 10
@@ -84,7 +85,7 @@ class RunBar(NamedTuple):
     run: CheckRun
 
 
-def run_bars(runs: Sequence[CheckRun]) -> list[RunBar]:
+def _run_bars(runs: Sequence[CheckRun]) -> list[RunBar]:
     """The latest is at the right. A run that could not be counted has the full height."""
     highest = max([1, *(run.gap_count or 0 for run in runs)])
     slot = 100 / MOST_RUNS
@@ -94,3 +95,20 @@ def run_bars(runs: Sequence[CheckRun]) -> list[RunBar]:
         height = _FLATTEST_BAR + share * (_TALLEST_BAR - _FLATTEST_BAR)
         bars.append(RunBar(round((place + 0.2) * slot, 2), round(0.8 * slot, 2), round(height, 1), run))
     return bars
+
+
+class ShownCheck(NamedTuple):
+    result: CheckResult
+    axis: GapAxis
+    bars: list[RunBar]
+    check: Check | None = None
+    """None on a delivery's page, which has only that one run."""
+
+
+def checks_of_source(checks: Checks, zone: tzinfo) -> list[ShownCheck]:
+    return [ShownCheck(one.result, GapAxis(one.result, zone), _run_bars(one.runs), one) for one in checks.worst]
+
+
+def checks_of_delivery(delivery: Delivery, zone: tzinfo) -> list[ShownCheck]:
+    results = sorted(map(CheckResult.read, delivery.checks or []), key=lambda one: WORST_FIRST.index(one.status))
+    return [ShownCheck(result, GapAxis(result, zone), []) for result in results]

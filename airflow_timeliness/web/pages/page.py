@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from urllib.parse import quote, unquote, urlencode
 from zoneinfo import ZoneInfo
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, Form, HTTPException, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -121,9 +121,16 @@ class Page:
         # JSON can spell half of a surrogate pair, which UTF-8 cannot.
         return HTMLResponse(text.encode(errors="backslashreplace"), status, headers)
 
-    def after(self, done: str, path: str = "", /, **query: object) -> RedirectResponse:
-        """Where to go once a change is made. ``done`` names the sentence that confirms it."""
-        return RedirectResponse(self.url(path, **query, done=done), 303)
+    def after(
+        self, done: str, path: str = "", /, *, back: str = "", count: int | None = None, **query: object
+    ) -> RedirectResponse:
+        """Where to go once a change is made: ``back`` to the form's page, if that is one of ours, or else to the path.
+
+        ``done`` names the sentence that confirms the change, and ``count`` is a number of sources in it.
+        """
+        address = back if back.startswith(f"{self.root}/") else self.url(path, **query)
+        confirmation = urlencode({"done": done} if count is None else {"done": done, "count": count})
+        return RedirectResponse(f"{address}{'&' if '?' in address else '?'}{confirmation}", 303)
 
 
 def _in_address(value: object) -> str:
@@ -139,6 +146,8 @@ def _page(request: Request, rights: TheRights, ledger: TheLedger) -> Page:
 
 
 ThePage = Annotated[Page, Depends(_page)]
+Back = Annotated[str, Form()]
+"""The address of the page on which a form stood."""
 
 
 async def _page_as_of(page: ThePage, as_of: Text = None) -> Page:

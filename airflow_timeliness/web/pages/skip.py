@@ -23,7 +23,7 @@ from airflow_timeliness.ledger.views.overview import Pending, get_detail, get_pe
 from airflow_timeliness.ledger.views.preview import next_deadlines
 from airflow_timeliness.ledger.views.selection import EVERY_SOURCE
 from airflow_timeliness.web.access import EDITORS_ONLY, EditorRights, TheLedger
-from airflow_timeliness.web.pages.page import Page, ThePage
+from airflow_timeliness.web.pages.page import Back, Page, ThePage
 from airflow_timeliness.web.parameters import Id, OptionalName, Selected, StatusFilter, moment
 
 _SOURCES_PREVIEWED = 12
@@ -130,7 +130,9 @@ def _form(page: Page, ledger: Ledger, scope: _Scope, form: SkipForm, problem: Le
 
 
 @router.post("/cancel-skip")
-def cancel_skip(page: ThePage, ledger: TheLedger, rights: EditorRights, id: Id, batch: bool = False) -> Response:
+def cancel_skip(
+    page: ThePage, ledger: TheLedger, rights: EditorRights, id: Id, batch: bool = False, back: Back = ""
+) -> Response:
     together = skips.declared_with(ledger, id)
     this = [one for one in together if one.id == id]
     if not this:
@@ -141,4 +143,4 @@ def cancel_skip(page: ThePage, ledger: TheLedger, rights: EditorRights, id: Id, 
     done = (
         "cancelled_beside_another" if skips.others_overlap(ledger, ids) else "cancelled_all" if batch else "cancelled"
     )
-    return page.after(done, "source", name=this[0].source, count=len(ids))
+    return page.after(done, "source", name=this[0].source, back=back, count=len(ids))

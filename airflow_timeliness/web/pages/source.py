@@ -25,7 +25,7 @@ from airflow_timeliness.ledger.views.timeline import get_timeline
 from airflow_timeliness.schedule.terms import Status
 from airflow_timeliness.web.access import EDITORS_ONLY, EditorRights, TheLedger
 from airflow_timeliness.web.pages.chart import Chart
-from airflow_timeliness.web.pages.check_results import checks_of_delivery, checks_of_source
+from airflow_timeliness.web.pages.check_charts import checks_of_delivery, checks_of_source
 from airflow_timeliness.web.pages.drawing import Drawing
 from airflow_timeliness.web.pages.page import PageAsOf, ThePage
 from airflow_timeliness.web.parameters import Before, Id, Name

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from airflow_timeliness.ledger.alerts import listing, set_aside
 from airflow_timeliness.ledger.alerts.acknowledge import acknowledge
 from airflow_timeliness.ledger.alerts.listing import Alert
+from airflow_timeliness.ledger.checks.failures import dismiss_failure
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Before, Id, Limit, Text, When, moment
@@ -53,6 +54,12 @@ def list_alerts(
 def acknowledge_alert(ledger: TheLedger, rights: EditorRights, alert_id: Id) -> None:
     """Keeps who and when, and stops the reminders and escalations of its incident. The first acknowledgement stands."""
     acknowledge(ledger, alert_id, by=rights.require_for_alert(alert_id), may_change=rights.may_change)
+
+
+@router.post("/alerts/{alert_id}/dismissal", status_code=204, response_model=None)
+def dismiss_check(ledger: TheLedger, rights: EditorRights, alert_id: Id) -> None:
+    """Resolves the failed check that raised the alert. Its next failure alerts again."""
+    dismiss_failure(ledger, alert_id, by=rights.require_for_alert(alert_id))
 
 
 @router.post("/alerts/messages")

@@ -17,6 +17,7 @@ from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Name, Offset, Selected, StatusFilter, When, moment
 
 _WORST_SHOWN = 3
+_NEED_ATTENTION = (Severity.OVERDUE, Severity.INVALID_RULE, Severity.AT_RISK, Severity.CHECK_FAILED)
 
 router = APIRouter(tags=["Sources"])
 
@@ -25,7 +26,7 @@ class Summary(BaseModel):
     moment: datetime
     counts: dict[Severity, int]
     incidents: list[IncidentRow] = Field(description="The largest few that have several sources.")
-    worst: list[OverviewRow] = Field(description="The first few others that are overdue, invalid or at risk.")
+    worst: list[OverviewRow] = Field(description="A few others: overdue, invalid, at risk or failing a check.")
     health: Health
 
 
@@ -59,7 +60,7 @@ def get_summary(ledger: TheLedger) -> Summary:
     """What needs attention. The banner on Airflow's Home page shows this."""
     incidents = list_incident_rows(ledger, EVERY_SOURCE)[:_WORST_SHOWN]
     found = overview.get_overview(ledger, limit=_WORST_SHOWN, folded=[incident.id for incident in incidents])
-    worst = [source for source in found.sources if source.overdue or source.rule_error or source.at_risk]
+    worst = [source for source in found.sources if source.severity in _NEED_ATTENTION]
     return Summary(moment=found.moment, counts=found.counts, incidents=incidents, worst=worst, health=health(ledger))
 
 

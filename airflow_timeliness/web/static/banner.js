@@ -40,12 +40,18 @@ function incidentLine(incident) {
   return line(`incident?id=${incident.id}`, incident.source, ` holds up ${counted(incident.holds_up, "source", "sources")}`, [incident.cause.text, ...tally, acknowledged]);
 }
 
+function trouble(source, now) {
+  if (source.overdue) return ` has been overdue for ${between(source.deadline, now)}`;
+  if (source.rule_error) return " has an invalid rule";
+  if (source.at_risk) return ` is at risk, and due in ${between(now, source.deadline)}`;
+  return ` has ${counted(source.failed_checks, "failed check", "failed checks")}`;
+}
+
 function sourceLine(source, now) {
-  const state = source.overdue ? ` has been overdue for ${between(source.deadline, now)}` : source.rule_error ? " has an invalid rule" : ` is at risk, and due in ${between(now, source.deadline)}`;
   const isKnown = source.cause && (source.cause.kind !== "unknown" || source.at_risk);
   const cause = isKnown ? source.cause.text : source.dag_is_paused && "its DAG is paused";
   const notes = [source.owner, cause, source.eta && `likely to arrive in ${between(now, source.eta)}`, source.acknowledged_by && `acknowledged by ${source.acknowledged_by}`];
-  return line(`source?${new URLSearchParams({ name: source.source })}`, source.source, state, notes);
+  return line(`source?${new URLSearchParams({ name: source.source })}`, source.source, trouble(source, now), notes);
 }
 
 function TimelinessBanner() {

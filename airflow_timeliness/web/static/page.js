@@ -99,18 +99,24 @@ async function sendInPlace(form) {
   const answer = await post(form.action, new URLSearchParams(new FormData(form))).catch(() => null);
   // Sent once more in the open, a form that failed leads to a page that says why.
   if (!answer?.leadsTo) return form.submit();
+  // The last confirmation has faded, and one in the same words would not replace it.
+  document.getElementById("done").replaceChildren();
   if (!update(answer.html)) location.assign(answer.leadsTo);
+  underWay.delete(form);
 }
 
 // A double click must not do a thing twice.
-const sent = new WeakSet();
+const underWay = new WeakSet();
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 addEventListener("submit", (event) => {
   const form = event.target;
   if (event.defaultPrevented || form.method !== "post") return;
-  if (sent.has(form) || form.elements.back) event.preventDefault();
-  if (!sent.has(form) && form.elements.back) sendInPlace(form);
-  sent.add(form);
+  if (underWay.has(form)) return event.preventDefault();
+  underWay.add(form);
+  if (form.elements.back) {
+    event.preventDefault();
+    sendInPlace(form);
+  }
 });
 
 // Pointing at a box of a lineage picture picks out its edges.
