@@ -59,7 +59,11 @@ class CalendarSchedule(Schedule[CalendarMemory]):
         delayed = pending is not None and arrival.at > pending.deadline
         due = self._oldest_open(arrival.at, memory) if pending is None or delayed else pending
         if self._overlaps(due):
-            return self._deliver_among_several(due if pending else self._first_of(arrival, due), memory, arrival)
+            if pending is None:
+                due = self._first_of(arrival, due)
+            elif delayed:
+                due = self._resuming(arrival, due, memory)
+            return self._deliver_among_several(due, memory, arrival)
 
         period = self._period_of(due)
         late = delayed or (memory.late_at is not None and arrival.at - memory.late_at <= period.length / 4)
@@ -143,6 +147,20 @@ class CalendarSchedule(Schedule[CalendarMemory]):
         is_early = self._verdict_on_oldest(arrival.at, period).meets
         slot = self._own_slot(arrival.run) or (following if is_early else period.previous).expected_at
         return self._due(max(slot, oldest.expected_at))
+
+    def _resuming(self, arrival: Arrival, oldest: Due, memory: CalendarMemory) -> Due:
+        """The oldest slot that is still waited for when a delivery ends an outage.
+
+        Open slots that follow straight on a missed one, and that deliveries have since passed over, belong to that
+        outage. Waiting for them would tell of one pause again at each of their deadlines.
+        """
+        own, slot = self._own_slot(arrival.run), oldest.expected_at
+        met_ahead = {met for met in memory.met_ahead if met > slot}
+        # Among scheduled runs, any other delivery is a repair of one slot.
+        if self.calendar.before(slot) in memory.met_ahead or (met_ahead and not own):
+            return oldest
+        resumed = min({own or self.calendar.before(self.calendar.after(arrival.at)), *met_ahead})
+        return self._first_unmet(max(resumed, slot), met_ahead)
 
     def _overlaps(self, due: Due) -> bool:
         """Whether the slot is ever open together with another."""

@@ -4,6 +4,7 @@ import pytest
 
 from airflow_timeliness.rules.parsing import parse_rule
 from airflow_timeliness.schedule import from_history
+from airflow_timeliness.schedule.events import Missed
 from airflow_timeliness.schedule.state import SourceState
 from airflow_timeliness.schedule.terms import Arrival, Run
 
@@ -118,3 +119,36 @@ def test_adding_grace_to_a_running_source_keeps_its_open_slots():
 def test_the_first_versions_memory_is_read():
     schedule = Watch({"mode": "daily", "time": "06:00"}).state.schedule
     assert schedule.dump(schedule.load([3600.0, 60.0])) == {"version": 2, "leads": [3600.0, 60.0]}
+
+
+def alerts_of(runs, until_hour):
+    """Sweep every ten minutes. Each run is its slot's hour, the minutes that it takes, and its type."""
+    watch, told = Watch(SLOW), []
+    for minutes in range(0, until_hour * 60, 10):
+        for run in runs:
+            if run[0] * 60 + run[1] == minutes:
+                watch.run(*run)
+        state = watch.state.at(MONDAY + (minutes + 5) * MINUTE, [])
+        told += [(event.outage.due.expected_at - MONDAY) / HOUR for event in state.events if isinstance(event, Missed)]
+        watch.state = state.without_events()
+    return told
+
+
+@pytest.mark.parametrize("run_type", ["scheduled", None])
+@pytest.mark.parametrize("resumes", [7, 9, 30])
+def test_a_pause_alerts_once_and_so_does_the_next(run_type, resumes):
+    # Later runs are slower, and use nearly all of the grace.
+    runs = [(hour, 10 if hour <= resumes else 280, run_type) for hour in (0, 1, *range(resumes, 40))]
+    assert alerts_of(runs, until_hour=60) == [2, 40]
+
+
+@pytest.mark.parametrize(("left_out", "told"), [({2, 3, 4}, [2]), ({2, 4}, [2, 4]), ({2, 3, 5, 6}, [2, 5])])
+def test_neighbouring_slots_without_a_run_alert_once_and_others_apart(left_out, told):
+    runs = [(hour, 130, "scheduled") for hour in range(20) if hour not in left_out]
+    assert alerts_of(runs, until_hour=20) == told
+
+
+@pytest.mark.parametrize("run_type", ["scheduled", "manual"])
+def test_a_run_that_makes_up_for_one_slot_excuses_no_other(run_type):
+    runs = [(2, 310, run_type), *((hour, 30, "scheduled") for hour in (0, 1, *range(5, 20)))]
+    assert alerts_of(runs, until_hour=20) == [2, 3 if run_type == "scheduled" else 4]
