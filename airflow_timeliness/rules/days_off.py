@@ -32,6 +32,8 @@ class DaysOff:
 
     def weekend(self, day: date) -> frozenset[int]:
         """The weekdays that are the weekend in the week from that day on. Monday is 0."""
+        if not self.calendars:
+            return _SATURDAY_AND_SUNDAY
         week = (day + timedelta(days=offset) for offset in range(7))
         return frozenset(other.weekday() for other in week if self.is_weekend(other))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cmath
 import math
+from functools import lru_cache
 from statistics import median
 
 import numpy as np
@@ -22,8 +23,14 @@ def day_start(log: DateLog) -> int:
     That is midnight, unless the source delivers near it. Then 23:50 and 00:10 must fall on the same side, so the day
     begins before or after both. Deliveries stray further on the late side than on the early one.
     """
-    clocks = [wall % DAY_SECONDS for wall in log.lasts[-_RECENT_DATES:]]
-    if median(log.spans[-_RECENT_DATES:]) > _LEAST_REACH_EARLY:
+    return _day_start(log.lasts[-_RECENT_DATES:], log.spans[-_RECENT_DATES:])
+
+
+# Each delivery asks twice: whether it begins a new date, and for the forecast that it is measured against.
+@lru_cache(maxsize=8)
+def _day_start(lasts: tuple[int, ...], spans: tuple[int, ...]) -> int:
+    clocks = [wall % DAY_SECONDS for wall in lasts]
+    if median(spans) > _LEAST_REACH_EARLY:
         return 0  # Deliveries all through the day leave no better place.
     direction = sum(cmath.rect(1, math.tau * clock / DAY_SECONDS) for clock in clocks) / len(clocks)
     if abs(direction) < 0.5:

@@ -46,11 +46,12 @@ class TimeOfDay:
         deviations = _against_period(clocks, months)
         # Where most dates have no effect, their spread is a drift through the month, which would pass for one.
         drift = 3 * middle(np.abs(deviations)) if len(dates) > 4 * (months[-1] - months[0] + 1) else 0
+        least = max(drift, _LEAST_EFFECT)
+        if not _may_have_effects(deviations, least):
+            return clocks
         places = dict(enumerate(self._places_in_month(dates, months)))
         while found := {
-            counting: effects
-            for counting in places
-            if (effects := _effects(places[counting], deviations, max(drift, _LEAST_EFFECT))).any()
+            counting: effects for counting in places if (effects := _effects(places[counting], deviations, least)).any()
         }:
             _, best = min((np.abs(deviations - found[each][places[each]]).sum(), each) for each in found)
             self._by_place[best] = found[best]
@@ -103,13 +104,17 @@ def _against_period(clocks: Ints, periods: Ints) -> Ints:
 def _effects(kinds: Ints, deviations: Ints, least: int = _LEAST_EFFECT) -> Ints:
     """Per kind of date, its median deviation if three quarters of its dates stand clear of the noise, or else zero."""
     effects = np.zeros(_KINDS, dtype=np.int64)
-    if np.count_nonzero(np.abs(deviations) > least) < OBSERVATIONS_NEEDED:
+    if not _may_have_effects(deviations, least):
         return effects
     ordered, starts, counts = _sorted_by_kind(kinds, deviations, _KINDS)
     quarter = counts // 4
     low, medians, high = ordered.take(starts + np.array([quarter, counts // 2, counts - 1 - quarter]), mode="clip")
     noise = max(least, 3 * middle(np.abs(deviations - medians[kinds])))
     return np.where((counts >= OBSERVATIONS_NEEDED) & ((low > noise) | (high < -noise)), medians, effects)
+
+
+def _may_have_effects(deviations: Ints, least: int) -> bool:
+    return bool(np.count_nonzero(np.abs(deviations) > least) >= OBSERVATIONS_NEEDED)
 
 
 def _sorted_by_kind(kinds: Ints, values: Ints, least_kinds: int) -> tuple[Ints, Ints, Ints]:
