@@ -3,8 +3,11 @@ from datetime import timedelta
 import pytest
 from airflow.models.dagrun import DagRun
 
+from airflow_timeliness.ledger.discovery import newcomers
 from airflow_timeliness.ledger.sources.skips import skip_source
 from airflow_timeliness.lineage.estimates import Lags
+from tests.support.estate import EVERYTHING
+from tests.support.pipelines import NIGHTLY, chain_dag
 from tests.support.world import DAILY, at
 
 
@@ -53,6 +56,31 @@ def test_a_failure_is_no_risk_if_the_next_run_comes_in_time(erp):
         False,
     ]
     assert erp.status("mart.sales").eta == at("5 05:25")
+
+
+def test_a_quiet_airflow_shows_new_trouble_at_once_and_a_new_upstream_within_five_minutes(erp):
+    erp.deploy(chain_dag("retired", NIGHTLY, "pull"))
+    erp.change("retired", is_paused=True)
+    erp.world.sweep("5 00:01")
+    erp.change("board", is_paused=True)
+    assert erp.status("dashboard", "5 00:02").at_risk
+    erp.change("board", is_paused=False)
+    for time in ("00:03", "00:04"):
+        assert not erp.status("dashboard", f"5 {time}").at_risk
+
+    erp.deploy(chain_dag("retired", NIGHTLY, "pull", writes="dashboard"), chain_dag("board", None, "refresh"))
+    assert erp.cause("dashboard", "5 00:09") == "the DAG retired is paused"
+
+
+def test_risks_are_found_each_minute_of_a_first_discovery(erp, monkeypatch):
+    monkeypatch.setattr(newcomers, "MOST_PER_SWEEP", 1)
+    for number in range(6):
+        erp.dag(f"load_{number}")
+    erp.policies(EVERYTHING)
+    erp.world.sweep("5 00:01")
+    erp.change("marts", is_paused=True)
+    assert not erp.world.sweep("5 00:02").finished
+    assert erp.world.standing(source="dashboard").at_risk
 
 
 def test_a_pause_is_a_risk_with_no_arrival_until_it_is_lifted(erp):

@@ -41,7 +41,7 @@ _RANK = {state: rank for rank, state in enumerate(State)}
 
 
 # Every sweep runs these three, and building a statement costs as much as running it.
-_NEWEST_RUN = select(func.max(_run.id))
+NEWEST_RUN = select(func.max(_run.id))
 _BUSY_DAGS = union(
     # Airflow's indexes on these two states are partial, and are not used for a bound value.
     *(select(_run.dag_id).where(_run.state == literal_column(f"'{state}'")) for state in ("running", "queued")),
@@ -50,10 +50,6 @@ _BUSY_DAGS = union(
 _STALLED_DAGS = select(_dag.dag_id).where(
     _dag.is_paused | _dag.is_stale | _dag.has_import_errors | (_dag.next_dagrun_create_after < bindparam("now"))
 )
-
-
-def newest_run(db: Connection) -> int:
-    return db.scalar(_NEWEST_RUN) or 0
 
 
 def busy_dags(db: Connection, after_run: int) -> set[str]:

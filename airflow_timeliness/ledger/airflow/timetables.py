@@ -39,7 +39,7 @@ def zone_of(db: Connection, dag_ids: Collection[str]) -> Zone:
         return Zone()
     dag, digest = latest
     try:
-        name = zone_name(_stored_zone(dag))
+        name = zone_name(_stored_zone(dag) or "UTC")
     except ValueError:  # A fixed offset.
         name = "UTC"
     return Zone(None if name == "UTC" else name, digest)

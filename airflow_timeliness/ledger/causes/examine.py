@@ -116,8 +116,11 @@ def _explained(tx: Transaction, names: Collection[str], now: datetime) -> Change
 
 @reads
 def _risks(tx: Transaction, seen: Seen, now: datetime) -> tuple[Changes, Seen]:
-    atlas, stored = current_atlas(tx), outlooks.stored_outlooks(tx)
-    names, seen = seen.next_look(tx, atlas, now)
+    activity, stored = seen.activity_since(tx, now), outlooks.stored_outlooks(tx)
+    if (not stored and seen.is_still_quiet(activity, now)) or seen.gives_way_to_discovery(tx, activity, now):
+        return {}, seen
+    atlas = current_atlas(tx)
+    names, seen = seen.next_look(atlas, activity, now)
     names.update(atlas.names[id_] for id_ in stored if id_ in atlas.names)
     gone: Changes = dict.fromkeys(id_ for id_ in stored if id_ not in atlas.names)
     if not names:

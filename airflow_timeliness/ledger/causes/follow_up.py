@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, exists, select
 
 from airflow_timeliness.common.text import digest
 from airflow_timeliness.ledger.alerts import incidents
@@ -46,6 +47,7 @@ _OPEN_INCIDENTS = select(
     *(_incident[name] for name in ("id", "root", "open_root", "cause", "source_name", "holds_up")),
     _incident.held_up.is_(None).label("lacks_held_up"),
 ).where(_incident.ended_at.is_(None))
+_HAS_WORK = select(exists().where(_outlook.warn_at.is_not(None)) | exists().where(_incident.ended_at.is_(None)))
 
 Changes = dict[int, dict[str, Any]]
 
@@ -53,12 +55,24 @@ Changes = dict[int, dict[str, Any]]
 def follow_up(ledger: Ledger, now: datetime) -> int:
     """Returns how many alerts were raised. A failure here must not keep the sweep's other alerts from going out."""
     raised = 0
-    for step in (_warn, _regroup):
-        try:
-            raised += step(ledger, now)
-        except Exception:
-            log.exception("Could not bring warnings and incidents up to date")
+    with _logging_failure():
+        for step in (_warn, _regroup) if _has_work(ledger) else ():
+            with _logging_failure():
+                raised += step(ledger, now)
     return raised
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception("Could not bring warnings and incidents up to date")
+
+
+@reads
+def _has_work(tx: Transaction) -> bool:
+    return bool(tx.db.scalar(_HAS_WORK))
 
 
 def _warn(ledger: Ledger, now: datetime) -> int:

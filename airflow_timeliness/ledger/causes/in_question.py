@@ -4,51 +4,96 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from typing import Self
+from datetime import datetime, timedelta
+from typing import NamedTuple, Self
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, func, select
 
 from airflow_timeliness.ledger.airflow import dag_states
 from airflow_timeliness.ledger.causes.atlas import Atlas
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction
+from airflow_timeliness.ledger.discovery.newcomers import SOME_NEWCOMERS
 from airflow_timeliness.lineage.outline import Node
 from airflow_timeliness.lineage.walk import Walk
 from airflow_timeliness.schedule.terms import has_passed
 
+# A quiet Airflow's graph is checked for changes this often. At most a warning waits for that, and never a miss.
+_QUIET_LOOK_EVERY = timedelta(minutes=5)
+# Once in a run of the monitor, which sweeps many times while it discovers sources.
+_DISCOVERY_LOOK_EVERY = timedelta(seconds=50)
+
 _source = tables.source.c
 _OVERDUE = select(_source.name).where(has_passed(_source.deadline, bindparam("now")))
+_NEWEST_IDS = select(dag_states.NEWEST_RUN.scalar_subquery(), select(func.max(tables.rule.c.id)).scalar_subquery())
+
+
+class Activity(NamedTuple):
+    """All that can put a source in question. It is cheap to read, and needs no graph."""
+
+    newest_run: int
+    newest_rule: int
+    busy_dags: set[str]
+    """Those with a run that is unfinished, or new since the last look."""
+    trouble: set[Node]
+    """The DAGs that cannot run or are behind their schedule, and the sources that are overdue."""
 
 
 @dataclass(frozen=True)
 class Seen:
-    """What the last look covered."""
+    """What the last look for risks covered."""
 
+    at: datetime | None = None
     atlas: Atlas | None = None
-    newest_run: int | None = None
-    busy_dags: Collection[str] = ()
+    activity: Activity | None = None
+    was_quiet: bool = False
+    """No source was in question."""
     calm_until: Mapping[str, datetime] = field(default_factory=dict)
     """When to look again at each source with ``depends_on``, which can come to be at risk while no DAG runs."""
 
-    def next_look(self, tx: Transaction, atlas: Atlas, now: datetime) -> tuple[set[str], Self]:
-        """The sources in question, and what will have been seen after them."""
-        newest_run = dag_states.newest_run(tx.db)
-        busy = dag_states.busy_dags(tx.db, newest_run if self.newest_run is None else self.newest_run)
+    def activity_since(self, tx: Transaction, now: datetime) -> Activity:
+        newest_run, newest_rule = (id_ or 0 for id_ in tx.db.execute(_NEWEST_IDS).one())
+        busy = dag_states.busy_dags(tx.db, self.activity.newest_run if self.activity else newest_run)
+        stalled = {Node("dag", dag_id) for dag_id in dag_states.stalled_dags(tx.db, now)}
+        overdue = {Node("source", name) for name in tx.db.scalars(_OVERDUE, {"now": now})}
+        return Activity(newest_run, newest_rule, busy, stalled | overdue)
+
+    def is_still_quiet(self, activity: Activity, now: datetime) -> bool:
+        """Whether it found nothing, and nothing has stirred that did not then, such as the monitor's own runs."""
+        if not (self.was_quiet and self.activity and self._is_within(_QUIET_LOOK_EVERY, now)):
+            return False
+        return (
+            activity.newest_rule == self.activity.newest_rule
+            and activity.busy_dags <= self.activity.busy_dags
+            and activity.trouble <= self.activity.trouble
+            and all(until > now for until in self.calm_until.values())
+        )
+
+    def gives_way_to_discovery(self, tx: Transaction, activity: Activity, now: datetime) -> bool:
+        """Each sweep of a first discovery adds sources, and building the graph for each would slow it down."""
+        if self.activity is None or activity.newest_rule == self.activity.newest_rule:
+            return False
+        return self._is_within(_DISCOVERY_LOOK_EVERY, now) and tx.db.scalar(SOME_NEWCOMERS) is not None
+
+    def _is_within(self, span: timedelta, now: datetime) -> bool:
+        return self.at is not None and self.at <= now < self.at + span
+
+    def next_look(self, atlas: Atlas, activity: Activity, now: datetime) -> tuple[set[str], Self]:
+        """The sources in question, and what will have been covered after them."""
         # A run that was busy at the last look may have failed since.
-        restless = [Node("dag", id_) for id_ in {*busy, *self.busy_dags, *dag_states.stalled_dags(tx.db, now)}]
-        overdue = tx.db.scalars(_OVERDUE, {"now": now})
-        names = set(atlas.graph.sources_downstream([*restless, *(Node("source", name) for name in overdue)]))
-        names.update(name for name, until in self.calm_until.items() if until <= now and name in atlas.watched)
+        busy = activity.busy_dags | (self.activity.busy_dags if self.activity else set())
+        names = set(atlas.graph.sources_downstream([*(Node("dag", dag_id) for dag_id in busy), *activity.trouble]))
+        calm_until = {name: until for name, until in self.calm_until.items() if name in atlas.watched}
+        names.update(name for name, until in calm_until.items() if until <= now)
         if atlas is not self.atlas:
             old_rules = {source.rule_id for source in self.atlas.watched.values()} if self.atlas else set()
             names.update(name for name, source in atlas.watched.items() if source.rule_id not in old_rules)
         connected = {name for name in names if not atlas.graph.is_alone(name)}
-        return connected, replace(self, atlas=atlas, newest_run=newest_run, busy_dags=busy)
+        calm_until = {name: until for name, until in calm_until.items() if name not in names}
+        return connected, type(self)(now, atlas, activity, not connected, calm_until)
 
     def after(self, walk: Walk, names: Collection[str]) -> Self:
-        sources = walk.graph.sources
-        calm_until = {name: until for name, until in self.calm_until.items() if name in sources and name not in names}
+        sources, calm_until = walk.graph.sources, dict(self.calm_until)
         for name in names:
             deadline = walk.facts.source(name).deadline
             if sources[name].depends_on and deadline:

@@ -8,7 +8,6 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, select
 
 from airflow_timeliness.common.text import digest
-from airflow_timeliness.ledger.airflow import inventory
 from airflow_timeliness.ledger.airflow.timetables import zone_of
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads, writes
@@ -27,7 +26,7 @@ MOST_PER_SWEEP = 500
 
 _discovery = tables.discovery.c
 _QUEUED = select(_discovery.name).where(_discovery.stage == Stage.QUEUED.value)
-_SOME_NEWCOMERS = _QUEUED.union_all(LACKING_PAST).limit(MOST_PER_SWEEP)
+SOME_NEWCOMERS = _QUEUED.union_all(LACKING_PAST).limit(MOST_PER_SWEEP)
 
 
 def welcome_newcomers(work: OneByOne, survey_again: Callable[[], object]) -> None:
@@ -52,7 +51,7 @@ def welcome_newcomers(work: OneByOne, survey_again: Callable[[], object]) -> Non
 @reads
 def newcomers(tx: Transaction) -> list[str]:
     """Some of those that are queued or lack their past."""
-    return list(tx.db.scalars(_SOME_NEWCOMERS))
+    return list(tx.db.scalars(SOME_NEWCOMERS))
 
 
 @reads
@@ -74,7 +73,7 @@ def _welcome(tx: Transaction, name: str) -> None:
         waits_after = None if ready.hindrance is Hindrance.FEW_DATES else ready.last_delivered_at
         remember(tx, name, Stage.WAITING, waits_for_delivery_after=waits_after)
         return
-    zone = zone_of(tx.db, [dag.dag_id for dag in inventory.producers(tx.db, target)])
+    zone = zone_of(tx.db, ready.dag_ids)
     remember(tx, name, Stage.WATCHED, waits_for_delivery_after=None, **zone._asdict())
     with locked(tx, name, create=True) as source:
         follow_variable(source, sweeping=True, lent_keys_changed=True)

@@ -25,6 +25,8 @@ _SHORTEST_GAP = timedelta(hours=12)
 class Readiness:
     hindrance: Hindrance | None
     last_delivered_at: datetime
+    dag_ids: list[str]
+    """The DAG itself, or those that have the asset as an outlet."""
 
 
 def readiness(
@@ -38,13 +40,16 @@ def readiness(
     has_own_clock = isinstance(target, DagTarget) and not any(dag.is_triggered_by_assets for dag in dags)
     is_silent = bool(times) and now - last > max(_LONG_SILENCE, _SILENT_GAPS * _usual_gap(times))
     is_stopped = bool(dags) and all(dag.is_paused or dag.is_stale for dag in dags)
-
-    if not (has_own_clock or is_named or _has_enough_dates(records, times)):
-        return Readiness(Hindrance.FEW_DATES, last)
-    if is_silent:
-        return Readiness(Hindrance.SILENT, last)
     still_waits = is_stopped if waits_after is None or not times else last <= waits_after
-    return Readiness(Hindrance.PAUSED if still_waits else None, last)
+
+    hindrance = None
+    if not (has_own_clock or is_named or _has_enough_dates(records, times)):
+        hindrance = Hindrance.FEW_DATES
+    elif is_silent:
+        hindrance = Hindrance.SILENT
+    elif still_waits:
+        hindrance = Hindrance.PAUSED
+    return Readiness(hindrance, last, [dag.dag_id for dag in dags])
 
 
 def _usual_gap(times: list[datetime]) -> timedelta:
