@@ -1,14 +1,14 @@
 """Where a task looks for the ledger, against stand-ins on loopback."""
 
 from contextlib import ExitStack
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 from airflow_timeliness import protocol
 from airflow_timeliness.common.addresses import api_server_urls
 from airflow_timeliness.hooks.http_transport import HttpTransport, ServiceError
+from tests.support.servers import HttpServer
 
 
 @pytest.fixture
@@ -27,10 +27,7 @@ def answering(monkeypatch):
                 self.end_headers()
                 self.wfile.write(f'"{self.server.server_port}{self.path}"'.encode())
 
-        server = servers.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
-        Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        servers.callback(server.shutdown)
-        return f"http://127.0.0.1:{server.server_port}"
+        return servers.enter_context(HttpServer(Handler)).url
 
     with ExitStack() as servers:
         yield serve

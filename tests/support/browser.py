@@ -4,14 +4,13 @@ import sqlite3
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from http.server import SimpleHTTPRequestHandler
 
 from playwright.sync_api import expect, sync_playwright
 from sqlalchemy import create_engine
 
 from tests.support.deployment import Deployment
-from tests.support.servers import program
+from tests.support.servers import HttpServer, program
 
 FAB = {"AIRFLOW__CORE__AUTH_MANAGER": "airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager"}
 PATIENCE_MS = 60_000
@@ -91,9 +90,5 @@ def log_in(page, role):
 @contextmanager
 def serving(folder):
     """Another site on loopback. Gives its address."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
-        Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/"
-        finally:
-            server.shutdown()
+    with HttpServer(partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        yield f"{server.url}/"

@@ -3,12 +3,11 @@
 import email
 import email.policy
 import json
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from http.server import BaseHTTPRequestHandler
 
 from aiosmtpd.controller import Controller
 
-from tests.support.servers import free_port
+from tests.support.servers import HttpServer, free_port
 
 
 class Inbox:
@@ -59,28 +58,19 @@ class MailServer:
         return "250 OK"
 
 
-class Webhook(ThreadingHTTPServer):
+class Webhook(HttpServer):
     """Keeps the JSON that is posted to it in `posts`, and calls `on_post` before it answers with `status`.
 
     What it `refuses` is not kept, and gets a 400.
     """
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.posts = []
         self.on_post = lambda: None
         self.status = 200
         self.refuses = lambda post: False
-        self.url = f"http://127.0.0.1:{self.server_port}"
         self.slack_connection = json.dumps({"conn_type": "slackwebhook", "password": f"{self.url}/services/secret"})
-
-    def __enter__(self):
-        Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

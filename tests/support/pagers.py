@@ -1,29 +1,21 @@
 """Stand-ins on loopback for PagerDuty's Events API v2 and Opsgenie's Alert API, after their documentation."""
 
 import json
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, unquote, urlsplit
 from uuid import uuid4
+
+from tests.support.servers import HttpServer
 
 KEY = "k" * 32
 
 
-class _Pager(ThreadingHTTPServer):
+class _Pager(HttpServer):
     """`open` has the open events by key, and `log` says when one opened or closed."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.open, self.log = {}, []
-
-    def __enter__(self):
-        Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def _open(self, key, event):
         if key not in self.open:

@@ -9,7 +9,9 @@ import tempfile
 import time
 import uuid
 from contextlib import suppress
+from http.server import ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pytest
 
@@ -24,6 +26,22 @@ def unavailable(reason):
 def program(name):
     folders = [os.environ["PATH"], "/usr/sbin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
     return shutil.which(name, path=os.pathsep.join(folders)) or unavailable(f"{name} is not installed")
+
+
+class HttpServer(ThreadingHTTPServer):
+    """Answers at `url` for as long as its `with` block lasts."""
+
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def __enter__(self):
+        Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
 
 
 def free_port():
