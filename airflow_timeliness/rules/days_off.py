@@ -21,6 +21,10 @@ class DaysOff:
     calendars: tuple[str, ...] = ()
     dates: frozenset[date] = frozenset()
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.calendars or self.dates)
+
     def is_holiday(self, day: date) -> bool:
         return day in self.dates or any(day in _year(name, day.year).holidays for name in self.calendars)
 

@@ -247,7 +247,7 @@ class CalendarRule(Rule):
     def in_words(self) -> str:
         when = f"{self._when('at' if self.grace else 'by')} {self.timezone}"
         grace = f", with {self.grace} of grace" if self.grace else ""
-        moves = self.holidays != DaysOff() and self.on_holiday == "move" and self._has_days_to_move_to()
+        moves = not self.holidays.is_empty and self.on_holiday == "move" and self._has_days_to_move_to()
         return when + self._holiday_words("or the next business day after" if moves else "except on") + grace
 
     def _has_days_to_move_to(self) -> bool:
@@ -382,7 +382,7 @@ class TimeBetween(Rule):
 
     def active_time(self) -> ActiveTime | None:
         """None if its clock never stops."""
-        stops = self.during != Hours() or self.holidays != DaysOff()
+        stops = self.during != Hours() or not self.holidays.is_empty
         return ActiveTime(self.during, self.zone, self.holidays) if stops else None
 
     def in_words(self, form: str = "At most {} between deliveries") -> str:

@@ -46,7 +46,7 @@ def proposals(
         clock = ActiveTime(hours, zone, days_off)
         for keys in _by_interval([clock.between(*pair) for pair in pairwise(moments)]):
             yield keys | {"during": hours, "holidays": days_off}
-    if days_off != DaysOff() and usual_gap > 1.5 * DAY:
+    if not days_off.is_empty and usual_gap > 1.5 * DAY:
         yield from (keys | {"on_holiday": "drop"} for keys in calendars)
 
 

@@ -40,7 +40,7 @@ class LocalTime:
         return self.moment(self.wall(start) + gap)
 
     def holidays_among(self, days: Iterable[int]) -> tuple[int, ...]:
-        if not (self.days_off.calendars or self.days_off.dates):
+        if self.days_off.is_empty:
             return ()
         return tuple(day for day in days if self.days_off.is_holiday(calendar_date(day)))
 

@@ -10,7 +10,7 @@ import numpy as np
 from airflow_timeliness.schedule.learned.daily.history import DateHistory
 from airflow_timeliness.schedule.learned.daily.monthly import fit_monthly, fit_roughly_monthly
 from airflow_timeliness.schedule.learned.daily.patterns import Cycle, DatePattern, Interval
-from airflow_timeliness.schedule.learned.daily.weekly import fit_weekly
+from airflow_timeliness.schedule.learned.daily.weekly import OnWeekdays, fit_weekly
 from airflow_timeliness.schedule.learned.daily.workdays import Workdays
 from airflow_timeliness.schedule.learned.units import OBSERVATIONS_NEEDED, middle
 
@@ -51,6 +51,10 @@ class _Fit:
 
 
 def choose_pattern(history: DateHistory, workdays: Workdays) -> DatePattern:
+    dates = history.dates
+    if len(history.gaps) and dates[-1] - dates[0] < len(dates) and not workdays.is_holiday(dates).any():
+        # No date is missing. The search would come to the same, and most sources of an estate are like this.
+        return OnWeekdays(tuple(range(7)))
     best: _Fit | None = None
     for family in filter(None, _families(history, workdays)):
         if history.usual_gap > 4:
@@ -64,8 +68,8 @@ def choose_pattern(history: DateHistory, workdays: Workdays) -> DatePattern:
         if best and best.loss < _GOOD_ENOUGH:
             break
     if best and best.loss > _NO_PATTERN and not best.is_kept_to():
-        return Interval(history.usual_gap, int(history.dates[-1]))
-    return best.pattern if best else Interval(1, int(history.dates[-1]))
+        return Interval(history.usual_gap, int(dates[-1]))
+    return best.pattern if best else Interval(1, int(dates[-1]))
 
 
 def _families(history: DateHistory, workdays: Workdays) -> Iterator[Sequence[DatePattern]]:

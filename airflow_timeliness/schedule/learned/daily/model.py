@@ -59,6 +59,8 @@ class DateModel:
 
     def _minding_holidays(self, start: int, find: Callable[[], int]) -> int:
         """Look up the holidays around the way to a date, and find it again for as long as new ones turn up."""
+        if self._local.days_off.is_empty:
+            return find()
         while True:
             found = find()
             unknown = set(range(max(start - 31, self._known_until), found + 32)) - self._looked_up

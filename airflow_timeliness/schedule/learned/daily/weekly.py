@@ -58,8 +58,6 @@ def weekdays_in_words(weekdays: tuple[int, ...]) -> str:
 
 def fit_weekly(history: DateHistory, workdays: Workdays) -> list[OnWeekdays]:
     """The weekly pattern, if any weekday usually has a delivery."""
-    if history.dates[-1] - history.dates[0] < len(history.dates):
-        return [OnWeekdays(tuple(range(7)))]  # No date is lacking, which is common and needs no fitting.
     mondays = np.unique(history.dates - weekday(history.dates))[-_WEEKS:]  # Of the weeks that had a delivery.
     dates = (mondays[:, None] + np.arange(7)).ravel()
     ahead = np.minimum(history.dates.searchsorted(dates), len(history.dates) - 1)
