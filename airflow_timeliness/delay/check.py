@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import timedelta, tzinfo
 
 from airflow_timeliness.delay.clock import Clock
 from airflow_timeliness.delay.formats.readers import ISO, TimeFormat
@@ -24,6 +24,8 @@ class Check:
     filters: tuple[str, ...] = ()
     thresholds: Thresholds = field(default_factory=Thresholds)
     window: WrittenWindow | None = None
+    window_zone: tzinfo | None = None
+    """The zone that the window is written in, where that is not the clock's."""
     min_rows: int = 0
     clock: Clock = field(default_factory=Clock)
     conn_id: str | None = None

@@ -72,7 +72,7 @@ class Result:
     sql: list[str]
 
     def as_json(self) -> dict[str, Any]:
-        ends = [time.astimezone(self.check.clock.zone).isoformat() for time in self.window or ()]
+        ends = [time.isoformat() for time in self.window or ()]
         return {
             **_heading(self.check),
             "status": self.status,

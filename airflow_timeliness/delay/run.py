@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 def run_check(check: Check, hook: DbApiHook, *, now: datetime | None = None, stream: bool = False) -> Result:
     """Count and judge. ``stream`` counts on the worker even where the database could."""
-    window = window_at(check.window, check.clock.zone, now or datetime.now(UTC)) if check.window else None
+    zone = check.window_zone or check.clock.zone
+    window = window_at(check.window, zone, now or datetime.now(UTC)) if check.window else None
     with closing(Session(hook)) as session:
         series = Series(check, engine_for(session), window)
         count = (None if stream else count_in_database(series)) or StreamedCount(series)

@@ -37,7 +37,7 @@ def parse_window(value: object) -> WrittenWindow | None:
 
 
 def window_at(window: WrittenWindow, zone: tzinfo, now: datetime) -> tuple[datetime, datetime]:
-    """The start and the end as instants. What has not happened yet cannot be missing."""
+    """The start and the end, in this zone. What has not happened yet cannot be missing."""
     if isinstance(window, str):
         raise CheckError("window: only a DAG run has a data interval")
     try:
@@ -48,7 +48,7 @@ def window_at(window: WrittenWindow, zone: tzinfo, now: datetime) -> tuple[datet
         raise CheckError(f"window: its end, {window[1]}, is not after its start, {window[0]}")
     if now <= start:
         raise CheckError(f"window: its start, {window[0]}, is in the future, so nothing can be checked yet")
-    return start, min(end, now)
+    return start.astimezone(zone), min(end, now).astimezone(zone)
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,7 @@ class Edges:
 
     @classmethod
     def of(cls, window: tuple[datetime, datetime], clock: Clock, limit: int, has_zone: bool) -> Edges:
-        start, end = (Moment(micros_of(time), True) for time in window)
-        if not has_zone:
-            start, end = Moment(clock.wall(start), False), Moment(clock.wall(end), False)
+        start, end = (Moment(micros_of(time if has_zone else time.replace(tzinfo=None)), has_zone) for time in window)
         span = end.micros - start.micros
         ahead = _reach(lambda n: clock.length(start, Moment(start.micros + n, has_zone)), limit, span)
         back = _reach(lambda n: clock.length(Moment(end.micros - n, has_zone), end), limit, span)

@@ -132,7 +132,7 @@ def test_an_unknown_placeholder_is_an_error_rather_than_a_filter_that_matches_no
     ],
 )
 def test_formats(pattern, value, meant):
-    assert EPOCH + timedelta(microseconds=parse_format(pattern).micros(value)) == datetime.fromisoformat(meant)
+    assert EPOCH + timedelta(microseconds=parse_format(pattern).read(value).micros) == datetime.fromisoformat(meant)
 
 
 @pytest.mark.parametrize(

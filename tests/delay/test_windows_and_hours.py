@@ -1,12 +1,15 @@
 """Windows, hours, holidays and zones, as times that can be checked by eye."""
 
 from datetime import UTC, date, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
+from airflow.sdk import DAG, CronTriggerTimetable
 
 from airflow_timeliness.delay.count import clock_table
 from airflow_timeliness.delay.report import report
 from airflow_timeliness.delay.run import run_check
+from airflow_timeliness.delay.spec.for_run import for_run
 from airflow_timeliness.sql.errors import CheckError
 from tests.delay.counting import at, count, keyword_check, refusal
 
@@ -44,6 +47,41 @@ def test_a_daily_table_without_yesterdays_row_fails_its_daily_check(on_sqlite):
     table = on_sqlite.table({"t": "date"}, [(date(2026, 1, 1),), (date(2026, 1, 3),)])
     windows = [(date(2026, 1, day), date(2026, 1, day + 1)) for day in (1, 2, 3)]
     assert [count(on_sqlite, table, max_interval="1 day", window=window)["count"] for window in windows] == [0, 1, 0]
+
+
+def nightly(database, table, zone, scheduled, **keywords):
+    """Yesterday's check, by a DAG in this zone, as soon as its run is due."""
+    now = datetime.fromisoformat(scheduled)
+    dag = DAG("nightly", schedule=CronTriggerTimetable("30 0 * * *", timezone=zone))
+    check = keyword_check(table, **{"window": ("$[yyyy-mm-dd-1]", "$[yyyy-mm-dd]"), **keywords})
+    check = for_run(check, dag, SimpleNamespace(data_interval_end=now))
+    inside, streamed = (run_check(check, database.hook(), now=now, stream=way).as_json() for way in (False, True))
+    assert inside == streamed
+    return inside
+
+
+@pytest.mark.parametrize("kind", ["instant", "local"])
+@pytest.mark.parametrize(("zone", "offset"), [("Europe/Vienna", "+01:00"), ("America/New_York", "-05:00")])
+def test_yesterday_is_the_whole_day_in_the_zone_of_the_schedule(on_duckdb, kind, zone, offset):
+    midnight = datetime.fromisoformat("2026-02-28T00:00" + (offset if kind == "instant" else ""))
+    until_2340 = [(midnight + timedelta(minutes=minutes),) for minutes in range(-600, 24 * 60 - 10, 10)]
+    result = nightly(on_duckdb, on_duckdb.table({"t": kind}, until_2340), zone, f"2026-03-01T00:30{offset}")
+    assert result["span"] == {"start": f"2026-02-28T00:00:00{offset}", "end": f"2026-03-01T00:00:00{offset}"}
+    assert (result["rows"], lengths(result)) == (143, ["20 minutes"])
+
+
+def test_yesterday_is_yesterdays_date_west_of_greenwich(on_duckdb):
+    table = on_duckdb.table({"t": "date"}, [(date(2026, 2, 28),)])
+    result = nightly(on_duckdb, table, "America/New_York", "2026-03-01T00:30-05:00", max_interval="1 day")
+    assert (result["rows"], result["status"]) == (1, "pass")
+
+
+def test_the_placeholders_of_a_window_follow_the_checks_own_zone(on_sqlite):
+    last_hour = ("$[yyyy-mm-dd hh24:mi-1/24]", "$[yyyy-mm-dd hh24:mi]")
+    table = table_of(on_sqlite, "2026-03-01 09:00")
+    result = nightly(on_sqlite, table, "UTC", "2026-03-01T00:30Z", window=last_hour, timezone="Asia/Tokyo")
+    assert result["span"] == {"start": "2026-03-01T08:30:00+09:00", "end": "2026-03-01T09:30:00+09:00"}
+    assert result["rows"] == 1
 
 
 def test_the_device_that_stopped_on_day_two_of_ten_is_named(database):

@@ -36,12 +36,11 @@ def count_in_database(series: Series) -> DatabaseCount | None:
     if not isinstance(dialect, Dialect) or not dialect.has_windows(series.table, series.time):
         return None
     in_range = column_range(series)
-    # Ordered by time alone, the NULLs are all at one end. Otherwise one may stand in a gap.
-    minds_nulls = bool(series.order_keys) and not series.window
+    minds_nulls = series.may_mix_in_null_times and dialect.has_ordered_indexes
     sample = []
-    if isinstance(dialect, TextDialect) and (series.shows_stored_time or (minds_nulls and not dialect.is_columnar)):
+    if isinstance(dialect, TextDialect) and (series.shows_stored_time or minds_nulls):
         sample = dialect.sample(series.table, series.time, in_range.conditions)
-    skips_nulls = minds_nulls and (dialect.is_columnar or None in sample)
+    skips_nulls = minds_nulls and None in sample
     has_ties = not dialect.is_unique(series.table, [*series.partition, *series.order])
 
     texts = [text for text in sample if text is not None]
@@ -77,14 +76,15 @@ class DatabaseCount:
         found = self._found = {name: int(value or 0) for name, value in zip(names, self._rows(sql)[0], strict=True)}
         timed, nulls = found["all_rows"], found.get("null_times", 0)
         if found["read_rows"] < timed and not query.skips_nulls and not series.window:
-            nulls = int(self._rows(query.null_times())[0][0])
+            reads_all = series.kind.is_time and not query.dialect.has_unreal_times
+            nulls = timed - found["read_rows"] if reads_all else int(self._rows(query.null_times())[0][0])
             timed -= nulls
         if found["read_rows"] < timed:
             raise _UnreadTimes
-        if nulls and series.order_keys and not query.skips_nulls:
+        if nulls and query.mixes_in_null_times:
             return DatabaseCount(replace(query, skips_nulls=True)).run()
         for key, column in series.order_keys.items():
-            if found[f"{key}_rows"] < timed:
+            if found[f"{key}_nulls"]:
                 raise series.null_order_error(column)
         if "earliest_real" in found and isinstance(series.time_format, Epoch):
             series.time_format.reject_larger_unit(series.time.name, found["earliest_real"], found["latest"])

@@ -35,11 +35,17 @@ class Query:
         """Whether a step's length is the difference of its times, so that the totals can hold the gaps."""
         return self.series.check.clock.is_plain(self.reading.has_zone)
 
+    @property
+    def mixes_in_null_times(self) -> bool:
+        """If so, the count is right only where it finds none."""
+        return self.series.may_mix_in_null_times and self.dialect.has_ordered_indexes and not self.skips_nulls
+
     def totals(self) -> tuple[list[str], str]:
         """The names of some numbers, and the query that gives one row of them."""
-        series, count = self.series, self.dialect.count
-        sums = {"all_rows": count("*"), "read_rows": self.dialect.count_read(TIME, self.reading)}
-        sums |= {f"{key}_rows": count(key) for key in series.order_keys}
+        series = self.series
+        sums = {"all_rows": self.dialect.count("*"), "read_rows": self.dialect.count_read(TIME, self.reading)}
+        for key in series.order_keys:
+            sums[f"{key}_nulls"] = self.dialect.count_if(f"{key} IS NULL AND {TIME} IS NOT NULL")
         if self.is_plain:
             sums["gaps"] = self.dialect.count_if(self._longer_than(series.check.max_micros))
             if self._may_run_backwards:
@@ -178,8 +184,13 @@ class Query:
     def _paired(self, with_stored: bool = False) -> Named:
         series = self.series
         order = [key for key in series.sort if self.has_ties or key != TIME or series.time in series.order]
-        stored = {STORED_TIME: series.time.sql} if with_stored else {}
-        return self._times(stored) | self.dialect.pair("tl_times", list(series.partition_keys), order, [TIME, *stored])
+        columns = {STORED_TIME: series.time.sql} if with_stored else {}
+        paired = self.dialect.pair("tl_times", list(series.partition_keys), order, [TIME, *columns])
+        if series.may_mix_in_null_times and not self.dialect.has_ordered_indexes:
+            # Without their order values, the rows that have no time go to one end, and the same scan counts them.
+            has_time = f"{series.time.sql} IS NOT NULL"
+            columns |= {key: f"CASE WHEN {has_time} THEN {by.sql} END" for key, by in series.order_keys.items()}
+        return self._times(columns) | paired
 
     def _times(self, more: Named | None = None) -> Named:
         """Ends in ``tl_times``: the keys and the time of each row that counts."""

@@ -100,6 +100,11 @@ class Series:
         """Text is shown as written, which is how a reader will search for it."""
         return not self.kind.is_time and not isinstance(self.time_format, Epoch)
 
+    @property
+    def may_mix_in_null_times(self) -> bool:
+        """Such a row could stand in a gap, and hide it. Ordered by time alone, they are all at one end."""
+        return bool(self.order_keys) and not self.window
+
     def edges(self, has_zone: bool) -> Edges:
         assert self.window
         if has_zone not in self._edges:

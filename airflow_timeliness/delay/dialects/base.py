@@ -103,8 +103,10 @@ class Dialect(Engine, ABC):
     integer_type = "BIGINT"
     decimal_type = "DECIMAL(28, 9)"
     float_type = "DOUBLE"
-    is_columnar = True
-    """Whether counting a column's NULLs is too cheap to be worth avoiding."""
+    has_ordered_indexes = False
+    """Whether an index may save the sort, which it cannot do for an expression."""
+    has_unreal_times = True
+    """Whether its own dates and timestamps may be such as ``infinity`` or ``0000-00-00``."""
     fence = ""
     """Ends a subquery whose columns would otherwise be worked out again at each use."""
 

@@ -14,6 +14,7 @@ from airflow_timeliness.sql.table import Column, Table
 class ClickHouse(TextDialect):
     name = "ClickHouse"
     ignores_letter_case = False
+    has_unreal_times = False
     kinds: ClassVar[Mapping[Any, Kind]] = {
         **dict.fromkeys(["DateTime", "DateTime64"], Kind.INSTANT),
         **dict.fromkeys(["Date", "Date32"], Kind.DATE),
@@ -40,8 +41,8 @@ class ClickHouse(TextDialect):
         return f"countIf({condition})"
 
     def lag(self, value: str, window: str) -> str:
-        # LAG itself is recent, and gives the first row the type's zero unless the type is nullable.
-        return f"lagInFrame(toNullable({value})) OVER ({window} ROWS BETWEEN 1 PRECEDING AND CURRENT ROW)"
+        # Faster than lagInFrame. The first row gets its own value, and so a step of no length.
+        return f"first_value({value}) OVER ({window} ROWS BETWEEN 1 PRECEDING AND CURRENT ROW)"
 
     def micros(self, time: str, kind: Kind) -> str:
         if kind is Kind.DATE:

@@ -21,7 +21,7 @@ class MySQL(TextDialect):
         **dict.fromkeys([4, 5], Kind.FLOAT),
         **dict.fromkeys([0, 246], Kind.DECIMAL),
     }
-    is_columnar = False
+    has_ordered_indexes = True
     has_instant_literals = False  # A literal is in the session's zone, where it can mean two instants.
     text_type = "CHAR"
     integer_type = "SIGNED"

@@ -14,6 +14,7 @@ from airflow_timeliness.sql.table import Column, Table
 class Oracle(Dialect):
     name = "Oracle"
     ignores_letter_case = False
+    has_ordered_indexes = True
     kinds: ClassVar[Mapping[Any, Kind]] = {
         **dict.fromkeys(["DB_TYPE_TIMESTAMP_TZ", "DB_TYPE_TIMESTAMP_LTZ"], Kind.INSTANT),
         # A DATE has a time of day here.

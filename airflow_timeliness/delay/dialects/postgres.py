@@ -21,7 +21,7 @@ class Postgres(TextDialect):
         "SET LOCAL DateStyle = ISO",
     )
     ignores_letter_case = False
-    is_columnar = False
+    has_ordered_indexes = True
     kinds: ClassVar[Mapping[Any, Kind]] = {
         1184: Kind.INSTANT,
         1114: Kind.LOCAL,

@@ -21,6 +21,7 @@ class SqlServer(Dialect):
         **dict.fromkeys(["real", "float"], Kind.FLOAT),
         **dict.fromkeys(["decimal", "numeric"], Kind.DECIMAL),
     }
+    has_ordered_indexes = True
     text_type = "VARCHAR(100)"
     float_type = "DOUBLE PRECISION"
 

@@ -13,7 +13,7 @@ from airflow_timeliness.sql.table import Column, Table
 class SQLite(TextDialect):
     name = "SQLite"
     opening = ("PRAGMA query_only = ON", "BEGIN")
-    is_columnar = False
+    has_ordered_indexes = True
     text_type = "TEXT"
     integer_type = "INTEGER"
     float_type = "REAL"

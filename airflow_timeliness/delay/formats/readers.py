@@ -29,9 +29,6 @@ Number = int | float | Decimal
 class TimeFormat(ABC):
     name: str
 
-    def micros(self, value: object) -> int:
-        return self.read(value).micros
-
     def read(self, value: object) -> Moment:
         if isinstance(value, str):
             return self._from_text(value.rstrip(" "))  # CHAR(n) pads with spaces.

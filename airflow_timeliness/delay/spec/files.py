@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from os import PathLike
@@ -13,6 +12,7 @@ from jinja2 import Environment, TemplateSyntaxError
 
 from airflow_timeliness.delay.spec.document import MAX_CHARS, Spec, parse_text
 from airflow_timeliness.delay.spec.placeholders import expand_dates
+from airflow_timeliness.delay.spec.sections import loose_key
 from airflow_timeliness.sql.errors import CheckError
 from airflow_timeliness.sql.quoting import bracketed
 
@@ -88,7 +88,7 @@ def _with_stand_ins(value: Any, key: str = "") -> Any:
     if key in _STAND_INS and _TEMPLATED in str(value):
         return _STAND_INS[key]
     if isinstance(value, dict):
-        return {name: _with_stand_ins(item, re.sub("[^a-z]", "", str(name).lower())) for name, item in value.items()}
+        return {name: _with_stand_ins(item, loose_key(name)) for name, item in value.items()}
     if isinstance(value, list):
         return [_with_stand_ins(item, key) for item in value]
     return value

@@ -22,10 +22,13 @@ def for_run(check: Check, dag: DAG, run: DagRunProtocol) -> Check:
     # A run over a data interval is meant to start at its end.
     scheduled = (run.data_interval_end or run.logical_date or run.run_after).astimezone(_schedule_zone(dag))
     filters = tuple(_expanded(sql, scheduled, f"{check.name}: filter") for sql in check.filters)
-    window = check.window
+    window, window_zone = check.window, None
     if isinstance(window, tuple):
-        start, end = (_expanded(text, scheduled, f"{check.name}: window") for text in window)
-        window = start, end
+        # What a placeholder writes must be read in the zone that it was written in.
+        local = scheduled.astimezone(check.clock.zone) if check.clock.timezone else scheduled
+        start, end = (_expanded(text, local, f"{check.name}: window") for text in window)
+        if (start, end) != window:
+            window, window_zone = (start, end), local.tzinfo
     elif window == DATA_INTERVAL:
         if not (run.data_interval_start and run.data_interval_end and run.data_interval_start < run.data_interval_end):
             raise CheckError(
@@ -34,7 +37,7 @@ def for_run(check: Check, dag: DAG, run: DagRunProtocol) -> Check:
                 '("{{ dag_run.run_after - macros.timedelta(days=1) }}", "{{ dag_run.run_after }}")'
             )
         window = run.data_interval_start.isoformat(), run.data_interval_end.isoformat()
-    return replace(check, filters=filters, window=window)
+    return replace(check, filters=filters, window=window, window_zone=window_zone)
 
 
 def _expanded(text: str, scheduled: datetime, where: str) -> str:
