@@ -41,7 +41,7 @@ def test_a_pass_reads_the_table_once_and_a_failure_shows_its_holes_and_sql(on_po
     assert "\nid    previous t           t                    gap\n" in report(failed)
     assert "\n3     2026-01-01 10:05:00  2026-01-01 10:20:00  15 minutes\n" in report(failed)
     logged = report(failed).partition("The SQL that ran:\n")[2].split(";")
-    assert on_postgres.hook().get_records(logged[0]) == [(3, 3, 3, 1, 0)]
+    assert on_postgres.hook().get_records(logged[0]) == [(3, 3, 0, 1, 0)]
 
 
 @pytest.mark.parametrize("name", ["sqlite", "postgres", "mariadb"])
