@@ -116,11 +116,11 @@ def test_no_engine_reads_a_damaged_time_differently_from_python(database, field_
     ]
     rows = [(number, text) for number, bad in enumerate(damaged) for text in (good, bad)]
     table = database.table({"pair": "integer", "t": "text"}, rows)
-    read = parse_format(field_format).micros
+    read = parse_format(field_format).read
     for number, text in enumerate(damaged):
         check = keyword_check(table, field_format=field_format, filter=f"pair = {number}", max_interval="1 us")
         try:
-            difference = abs(read(text) - read(good))
+            difference = abs(read(text).micros - read(good).micros)
         except ValueError:
             with pytest.raises(CheckError, match="do not fit"):
                 run_check(check, database.hook())
