@@ -10,7 +10,7 @@ from airflow_timeliness.lineage.outline import Node
 from airflow_timeliness.lineage.prospect import Prospect
 from airflow_timeliness.lineage.walk import Walk
 
-CATCH_UP_SLACK = timedelta(minutes=15)
+_CATCH_UP_SLACK = timedelta(minutes=15)
 """On top of its usual lag, a source has so long to follow an upstream that is back."""
 
 
@@ -26,10 +26,6 @@ class Diagnosis:
     """Once the root is in order again: the time after which it no longer explains why the source is out."""
 
 
-def unexplained(name: str, deadline: datetime) -> Diagnosis:
-    return Diagnosis(deadline, Cause(kind=CauseKind.UNKNOWN, source=name), Node("source", name))
-
-
 def diagnose(walk: Walk, name: str, earlier: Diagnosis | None = None) -> Diagnosis | None:
     """None for a source that is on its way with nothing wrong. ``earlier`` is what the last sweep found."""
     source, now = walk.facts.source(name), walk.now
@@ -42,9 +38,9 @@ def diagnose(walk: Walk, name: str, earlier: Diagnosis | None = None) -> Diagnos
     earlier = earlier if earlier and earlier.deadline == source.deadline else None
 
     cause = _most_telling(walk, name, prospect, earlier)
-    is_explained = cause is not None and (cause.dag_id or cause.root != Node("source", name))
-    found = Diagnosis(source.deadline, cause, cause.root) if cause and is_explained else None
-    found = found or unexplained(name, source.deadline)
+    if cause is None or (not cause.dag_id and cause.root == Node("source", name)):
+        cause = Cause(kind=CauseKind.UNKNOWN, source=name)
+    found = Diagnosis(source.deadline, cause, cause.root)
     if earlier and _is_catching_up(walk, name, earlier, found):
         found = _catching_up(earlier, found, now, eta.work if eta else timedelta(0))
     if not (is_overdue or at_risk or _is_trouble(found.cause)):
@@ -89,7 +85,7 @@ def _catching_up(earlier: Diagnosis, found: Diagnosis, now: datetime, work: time
     cause = found.cause
     if _is_trouble(earlier.cause) and earlier.cause.root == earlier.root and not cause.needs_a_person:
         cause = earlier.cause.model_copy(update={"over_at": earlier.cause.over_at or now, "late_upstream": None})
-    return replace(found, cause=cause, root=earlier.root, back_by=earlier.back_by or now + work + CATCH_UP_SLACK)
+    return replace(found, cause=cause, root=earlier.root, back_by=earlier.back_by or now + work + _CATCH_UP_SLACK)
 
 
 def _through_upstream(walk: Walk, name: str, found: Diagnosis) -> Cause:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
 from typing import Literal, NamedTuple, Self, cast
 
 WHOLE_RUN = ""
@@ -75,10 +74,8 @@ class TaskOutline:
 class DagOutline:
     tasks: Mapping[str, TaskOutline] = field(default_factory=dict)
     condition: AssetCondition | None = None
-
-    @cached_property
-    def leaves(self) -> set[str]:
-        return self.tasks.keys() - {task_id for task in self.tasks.values() for task_id in task.upstream}
+    leaves: Collection[str] = ()
+    """The last tasks that do its work."""
 
     def task(self, task_id: str) -> TaskOutline:
         if task_id == WHOLE_RUN:

@@ -228,6 +228,38 @@ def test_a_user_learns_nothing_of_a_dag_that_they_may_not_read(erp):
     assert [view for view in seen if "erp_extract" in view.model_dump_json() or "pull" in view.model_dump_json()] == []
 
 
+def test_a_task_that_only_handles_failures_may_be_skipped(pipelines):
+    def on_failure():
+        return EmptyOperator(task_id="complain", trigger_rule="one_failed")
+
+    pipelines.deploy(chain_dag("load", NIGHTLY, "check", "copy", on_failure, "page"))
+    pipelines.world.watch(DAILY | {"dag": "load"})
+    skipped = ("skipped", 0)
+    pipelines.run("load", "5 02:00", check=1, copy=9, complain=skipped, page=skipped)
+    status = pipelines.status("orders", "5 06:01")
+    assert (status.last_delivered_at, status.overdue) == (at("5 02:10"), False)
+    pipelines.run("load", "6 02:00", check=1, copy=skipped, complain=skipped, page=skipped)
+    assert pipelines.cause("orders", "6 06:01") == "load.copy was skipped at 02:01 UTC"
+
+
+def test_a_green_run_in_which_only_the_teardown_followed_a_skip(pipelines):
+    pipelines.deploy(chain_dag("load", NIGHTLY, "copy", lambda: EmptyOperator(task_id="tidy").as_teardown()))
+    pipelines.world.watch(DAILY | {"dag": "load"})
+    pipelines.run("load", "5 02:00", copy=("skipped", 1), tidy=1)
+    assert pipelines.cause("orders", "5 06:01") == "load.copy was skipped at 02:01 UTC"
+
+
+def test_a_reference_by_uri_to_an_asset_that_is_deployed_later(pipelines):
+    pipelines.deploy(chain_dag("serve", [Asset.ref(uri="s3://lake/clean")], "load", writes="served"))
+    pipelines.watch("served")
+    pipelines.world.sweep("5 00:00")
+    with DAG("clean", schedule=NIGHTLY) as clean:
+        EmptyOperator(task_id="wash", outlets=[Asset("cleaned", uri="s3://lake/clean")])
+    pipelines.deploy(clean)
+    pipelines.run("clean", "5 02:00", wash=("failed", 3))
+    assert pipelines.cause("served", "5 06:01") == "clean.wash failed at 02:03 UTC"
+
+
 def test_a_green_run_that_skipped_its_last_task(pipelines):
     pipelines.deploy(chain_dag("load", NIGHTLY, "check", "copy"))
     pipelines.world.watch(DAILY | {"dag": "load"})

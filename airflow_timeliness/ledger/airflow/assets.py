@@ -26,7 +26,12 @@ class Found:
     """What a rule's ``asset`` stands for."""
 
     asset_ids: set[int] = field(default_factory=set)
+    asset_names: set[str] = field(default_factory=set)
     alias_ids: set[int] = field(default_factory=set)
+
+    def add_asset(self, id_: int, name: str) -> None:
+        self.asset_ids.add(id_)
+        self.asset_names.add(name)
 
 
 @lru_cache(maxsize=65_536)
@@ -52,7 +57,7 @@ def find_assets(db: Connection, texts: Collection[str]) -> dict[str, Found]:
     # MySQL keeps these columns in Latin-1 and refuses to compare them with other text. Airflow allows only ASCII there.
     for batch in batches([text for text in texts if text.isascii() or db.dialect.name != "mysql"]):
         for id_, name in db.execute(select(asset.c.id, asset.c.name).where(asset.c.name.in_(batch))):
-            found[name].asset_ids.add(id_)
+            found[name].add_asset(id_, name)
         for id_, name in db.execute(select(alias.c.id, alias.c.name).where(alias.c.name.in_(batch))):
             found[name].alias_ids.add(id_)
         # No index covers the URI, so it is not searched for a plain name that has been found.
@@ -62,21 +67,27 @@ def find_assets(db: Connection, texts: Collection[str]) -> dict[str, Found]:
                 by_uri[standard_spelling(text)].append(text)
         spellings = [text for uri, typed in by_uri.items() for text in (uri, f"{uri}/", *typed)]
         if spellings:
-            for id_, uri in db.execute(select(asset.c.id, asset.c.uri).where(asset.c.uri.in_(spellings))):
+            with_uri = select(asset.c.id, asset.c.name, asset.c.uri).where(asset.c.uri.in_(spellings))
+            for id_, name, uri in db.execute(with_uri):
                 for text in by_uri.get(standard_spelling(uri), []):
-                    found[text].asset_ids.add(id_)
+                    found[text].add_asset(id_, name)
     # MySQL also gives names that differ in letter case.
     return {text: found[text] for text in texts if text in found}
 
 
-def asset_ids(db: Connection, texts: Collection[str]) -> dict[str, list[int]]:
-    """As ``find_assets``, with each alias resolved to the assets that it has stood for."""
-    found = find_assets(db, texts)
-    behind: dict[int, set[int]] = defaultdict(set)
-    for batch in batches([id_ for one in found.values() for id_ in one.alias_ids]):
-        for alias_id, asset_id in db.execute(select(alias_asset).where(alias_asset.c.alias_id.in_(batch))):
-            behind[alias_id].add(asset_id)
-    return {text: sorted(one.asset_ids.union(*(behind[id_] for id_ in one.alias_ids))) for text, one in found.items()}
+def alias_links(db: Connection) -> list[tuple[str, str]]:
+    """The name of each alias, with that of each asset that it has stood for."""
+    links = select(alias.c.name, asset.c.name).join_from(alias_asset, alias).join_from(alias_asset, asset)
+    return [(alias_name, asset_name) for alias_name, asset_name in db.execute(links)]
+
+
+def asset_names(db: Connection, texts: Collection[str]) -> set[str]:
+    """Of all that ``find_assets`` finds, with the assets that each alias has stood for."""
+    found = find_assets(db, texts).values()
+    names = {name for one in found for name in one.asset_names}
+    for batch in batches([id_ for one in found for id_ in one.alias_ids]):
+        names.update(db.scalars(select(asset.c.name).join(alias_asset).where(alias_asset.c.alias_id.in_(batch))))
+    return names
 
 
 def _is_of(found: Found) -> ColumnElement[bool]:

@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from typing import cast
 
 from airflow.models.asset import AssetDagRunQueue
-from sqlalchemy import Connection, Table, bindparam, case, func, literal_column, select, union
+from sqlalchemy import Connection, Table, bindparam, case, func, select, union
 
 from airflow_timeliness.ledger.airflow import assets
-from airflow_timeliness.ledger.airflow.runs import dag, dag_run, latest_try
+from airflow_timeliness.ledger.airflow.runs import UNDER_WAY, dag, dag_run, latest_try
 from airflow_timeliness.ledger.db.transactions import AnyRow, batches
 from airflow_timeliness.lineage.cause import CauseKind
 from airflow_timeliness.lineage.facts import DagFacts, RunFacts, State, TaskFacts
@@ -43,8 +43,7 @@ _RANK = {state: rank for rank, state in enumerate(State)}
 # Every sweep runs these three, and building a statement costs as much as running it.
 NEWEST_RUN = select(func.max(_run.id))
 _BUSY_DAGS = union(
-    # Airflow's indexes on these two states are partial, and are not used for a bound value.
-    *(select(_run.dag_id).where(_run.state == literal_column(f"'{state}'")) for state in ("running", "queued")),
+    *(select(_run.dag_id).where(in_state) for in_state in UNDER_WAY),
     select(_run.dag_id).where(_run.id > bindparam("after_run")),
 )
 _STALLED_DAGS = select(_dag.dag_id).where(

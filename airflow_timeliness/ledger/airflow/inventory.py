@@ -38,7 +38,7 @@ _LAST_SENDER = (
     select(_event.source_dag_id).where(_event.asset_id == _asset.id).order_by(_event.timestamp.desc()).limit(1)
 )
 _LASTING_ASSETS = (
-    select(_asset.id, _asset.name, _HAS_THREE_EVENTS, _outlet.dag_id)
+    select(_asset.name, _HAS_THREE_EVENTS, _outlet.dag_id)
     .add_columns(case((_outlet.dag_id.is_(None), _LAST_SENDER.scalar_subquery())))
     .outerjoin_from(assets.asset, _outlets, _outlet.asset_id == _asset.id)
     .where(_IS_LASTING)
@@ -61,7 +61,6 @@ class Asset:
     """All that share a name."""
 
     name: str
-    ids: set[int] = field(default_factory=set)
     has_three_events: bool = False
     producers: set[str] = field(default_factory=set)
     """The DAGs that have it as an outlet."""
@@ -100,9 +99,8 @@ def lasting_assets(db: Connection, ids: Collection[int] | None = None) -> dict[s
     found: dict[str, Asset] = {}
     senders = {}
     for which in [true()] if ids is None else map(_asset.id.in_, batches(list(ids))):
-        for id_, name, has_three_events, producer, sender in db.execute(_LASTING_ASSETS.where(which)):
+        for name, has_three_events, producer, sender in db.execute(_LASTING_ASSETS.where(which)):
             asset = found.setdefault(name, Asset(name))
-            asset.ids.add(id_)
             asset.has_three_events |= bool(has_three_events)
             if producer:
                 asset.producers.add(producer)

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel
-from sqlalchemy import Column, Connection, func, literal_column, select, union_all
+from sqlalchemy import Column, Connection, func, select, union_all
 
 from airflow_timeliness.common.times import in_utc
 from airflow_timeliness.ledger.airflow import assets
-from airflow_timeliness.ledger.airflow.runs import dag_run
+from airflow_timeliness.ledger.airflow.runs import UNDER_WAY, dag_run
 from airflow_timeliness.ledger.db.transactions import AnyRow, batches
 
 LATEST_COMMIT = timedelta(minutes=10)
@@ -29,13 +29,7 @@ _SWEEPS_TO_FILL_A_GAP = 30
 _run, _event = dag_run.c, assets.event.c
 _NEWEST_IDS = select(*(select(func.max(column)).scalar_subquery() for column in (_run.id, _event.id)))
 _TOTALS = select(_run.dag_id, _run.state, func.count(), func.sum(_run.id + _run.clear_number))
-# Each state has an index of its own, which SQLite uses only for a literal.
-_UNDER_WAY = union_all(
-    *(
-        _TOTALS.where(_run.state == literal_column(f"'{state}'")).group_by(_run.dag_id, _run.state)
-        for state in ("queued", "running")
-    )
-)
+_UNDER_WAY = union_all(*(_TOTALS.where(in_state).group_by(_run.dag_id, _run.state) for in_state in UNDER_WAY))
 
 
 class Cursor(BaseModel):

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from airflow_timeliness.ledger.airflow import assets, task_graphs
+from airflow_timeliness.ledger.airflow.task_graphs import Version, plain
 from airflow_timeliness.lineage.outline import WHOLE_RUN, AssetCondition, DagOutline, Node, StartsAfter, TaskOutline
 
 log = logging.getLogger(__name__)
 
-Outlines = dict[str, tuple[object, DagOutline]]
-"""By DAG, each with the version from which it was read."""
+Outlines = dict[str, tuple[Version | None, DagOutline]]
+"""By DAG, each with the version from which it was read. None if it has to be read again in any case."""
 _NameOfUri = Callable[[str], str]
 
 _STARTS_AFTER = {
@@ -32,32 +32,37 @@ def read_outlines(db: Connection, known: Outlines) -> Outlines:
     """Of each DAG's latest version. Only those that are not among the known ones are read."""
     versions = task_graphs.latest_versions(db)
     found = {dag_id: known[dag_id] for dag_id, version in versions.items() if known.get(dag_id, (None,))[0] == version}
-    name_of_uri = cache(partial(_name_of_uri, db))
     changed = [version for dag_id, version in versions.items() if dag_id not in found]
     for dag_id, dag in task_graphs.stored_dags(db, changed):
+        unknown_uris: list[str] = []
         try:
-            found[dag_id] = versions[dag_id], outline_of(dag, name_of_uri)
+            outline = _outline(dag, partial(_name_of_uri, db, unknown_uris))
         except (AttributeError, KeyError, TypeError):
             log.exception("Could not read the structure of the DAG %r. Causes will not be looked for in it", dag_id)
-            found[dag_id] = versions[dag_id], DagOutline()
+            outline = DagOutline()
+        # The DAG that defines such an asset may be deployed later.
+        found[dag_id] = None if unknown_uris else versions[dag_id], outline
     return found
 
 
-def outline_of(dag: Mapping[str, Any], name_of_uri: _NameOfUri) -> DagOutline:
+def _name_of_uri(db: Connection, unknown_uris: list[str], uri: str) -> str:
+    if found := assets.find_assets(db, [uri]).get(uri):
+        return min(found.asset_names, default=uri)
+    unknown_uris.append(uri)
+    return uri
+
+
+def _outline(dag: Mapping[str, Any], name_of_uri: _NameOfUri) -> DagOutline:
     tasks = task_graphs.tasks_in(dag)
-    upstream = defaultdict(list)
-    for task_id, task in sorted(tasks.items()):
-        for after in task.get("downstream_task_ids") or ():
-            upstream[after].append(task_id)
+    upstream = task_graphs.upstream_ids(tasks)
     outlines = {task_id: _task(task, tuple(upstream[task_id]), name_of_uri) for task_id, task in sorted(tasks.items())}
-    return DagOutline(outlines, _schedule(dag.get("timetable") or {}, name_of_uri))
+    return DagOutline(outlines, _schedule(dag.get("timetable") or {}, name_of_uri), task_graphs.leaves(tasks))
 
 
 def _task(task: Mapping[str, Any], upstream: tuple[str, ...], name_of_uri: _NameOfUri) -> TaskOutline:
     """Operators are told by their template fields and links, which a subclass inherits."""
-    given = {**task, **task.get("partial_kwargs", {})}
+    given, trigger_rule = task_graphs.arguments(task), task_graphs.trigger_rule(task)
     names = partial(_names, task)
-    trigger_rule = _plain(given.get("trigger_rule", "all_success"))
     is_ours = "Timeliness" in task.get("_operator_extra_links", ())
     triggers = next(iter(names("trigger_dag_id")), None)
 
@@ -86,15 +91,15 @@ def _task(task: Mapping[str, Any], upstream: tuple[str, ...], name_of_uri: _Name
 
 def _names(task: Mapping[str, Any], field: str) -> list[str]:
     """The field's value or values, also where a task is mapped over them. A template names nothing yet."""
-    expanded = _plain(task.get("expand_input", {}).get("value"))
+    expanded = plain(task.get("expand_input", {}).get("value"))
     over = expanded if isinstance(expanded, list) else [expanded]
-    holders = (task, task.get("partial_kwargs", {}), *map(_plain, over))
+    holders = (task, task.get("partial_kwargs", {}), *map(plain, over))
     texts = _texts([holder.get(field) for holder in holders if isinstance(holder, Mapping)])
     return list(dict.fromkeys(text.strip() for text in texts if "{{" not in text and "{%" not in text))
 
 
 def _texts(value: Any) -> Iterator[str]:
-    value = _plain(value)
+    value = plain(value)
     if isinstance(value, str):
         yield value
     elif isinstance(value, list):
@@ -102,19 +107,14 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
-def _plain(value: Any) -> Any:
-    """Airflow wraps what is not plain JSON, with its type."""
-    return value["__var"] if isinstance(value, Mapping) and "__var" in value else value
-
-
 def _assets(stored: Any, name_of_uri: _NameOfUri) -> Iterator[Node]:
-    for item in _plain(stored) or ():
+    for item in plain(stored) or ():
         if isinstance(item, Mapping) and (node := _asset(item, name_of_uri)):
             yield node
 
 
 def _asset(stored: Mapping[str, Any], name_of_uri: _NameOfUri) -> Node | None:
-    kind, keys = stored.get("__type"), _plain(stored)
+    kind, keys = stored.get("__type"), plain(stored)
     if kind == "asset_alias":
         return Node("alias", keys["name"])
     return Node("asset", keys.get("name") or name_of_uri(keys["uri"])) if kind in ("asset", "asset_ref") else None
@@ -134,8 +134,3 @@ def _condition(stored: Mapping[str, Any], name_of_uri: _NameOfUri) -> AssetCondi
         _condition(part, name_of_uri) if "objects" in part else _asset(part, name_of_uri) for part in stored["objects"]
     )
     return AssetCondition(stored["__type"] == "asset_all", tuple(filter(None, parts)))
-
-
-def _name_of_uri(db: Connection, uri: str) -> str:
-    asset = assets.asset.c
-    return db.scalar(select(asset.name).where(asset.uri == uri).order_by(asset.id.desc()).limit(1)) or uri

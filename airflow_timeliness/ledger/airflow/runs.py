@@ -14,7 +14,7 @@ from airflow.models.dag import DagModel
 from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.taskinstancehistory import TaskInstanceHistory
-from sqlalchemy import Connection, Select, Table, bindparam, func, select
+from sqlalchemy import Connection, Select, Table, bindparam, func, literal_column, select
 
 from airflow_timeliness.common.times import in_utc
 from airflow_timeliness.ledger.airflow.task_graphs import leaves, tasks_of
@@ -26,6 +26,9 @@ dag_run = cast(Table, DagRun.__table__)
 latest_try = cast(Table, TaskInstance.__table__)
 _earlier_try = cast(Table, TaskInstanceHistory.__table__)
 _run, _try = dag_run.c, latest_try.c
+
+UNDER_WAY = [_run.state == literal_column(f"'{state}'") for state in ("queued", "running")]
+"""Use each in a query of its own. Airflow has a partial index for each, which a bound value would not use."""
 
 _FAILED = ("failed", "upstream_failed")
 _NOTHING_LACKING = ("success", "skipped", "removed")
@@ -142,8 +145,6 @@ def _tries(
 
 
 _later_run = dag_run.alias("later_run")
-
-
 _ONE_RUN = (
     select(
         _run.run_type,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 from uuid import UUID
@@ -17,9 +18,11 @@ from airflow_timeliness.ledger.db.transactions import AnyRow, batches
 _version = cast(Table, DagVersion.__table__).c
 _serialized = cast(Table, SerializedDagModel.__table__).c
 
+_AFTER_FAILURE = ("one_failed", "all_failed")
+
 Tasks = dict[str, dict[str, Any]]
 
-CHANGE_MARK = select(func.count(), func.max(_serialized.last_updated))
+FINGERPRINT = select(func.count(), func.max(_serialized.last_updated))
 """Its result changes whenever a DAG's structure does."""
 
 
@@ -77,7 +80,47 @@ def _dag_in(row: AnyRow) -> dict[str, Any]:
     return cast(dict[str, Any], data["dag"])
 
 
+def plain(value: Any) -> Any:
+    """Airflow wraps what is not plain JSON, with its type."""
+    return value["__var"] if isinstance(value, Mapping) and "__var" in value else value
+
+
+def arguments(task: Mapping[str, Any]) -> dict[str, Any]:
+    """A mapped task keeps those apart that all its instances share."""
+    return {**task, **task.get("partial_kwargs", {})}
+
+
+def trigger_rule(task: Mapping[str, Any]) -> str:
+    return str(plain(arguments(task).get("trigger_rule", "all_success")))
+
+
+def upstream_ids(tasks: Tasks) -> dict[str, list[str]]:
+    upstream = defaultdict(list)
+    for task_id, task in sorted(tasks.items()):
+        for after in task.get("downstream_task_ids") or ():
+            upstream[after].append(task_id)
+    return {task_id: upstream[task_id] for task_id in tasks}
+
+
 def leaves(tasks: Tasks) -> set[str]:
-    """The tasks by which Airflow calls a run green. It looks past a teardown, unless that can fail the run."""
+    """The last tasks that do the DAG's work. A green run in which all of them were skipped has delivered nothing.
+
+    Like Airflow, this looks past a teardown, unless that can fail the run. It also looks past what only handles
+    failures, which is skipped in every good run.
+    """
     counted = {id_ for id_, task in tasks.items() if not task.get("is_teardown") or task.get("on_failure_fail_dagrun")}
+    counted -= _failure_handlers(tasks)
     return {id_ for id_ in counted if counted.isdisjoint(tasks[id_].get("downstream_task_ids") or ())}
+
+
+def _failure_handlers(tasks: Tasks) -> set[str]:
+    """The tasks that start only when another has failed, and those that follow nothing else."""
+    upstream = upstream_ids(tasks)
+    waiting = [id_ for id_, task in tasks.items() if upstream[id_] and trigger_rule(task) in _AFTER_FAILURE]
+    handlers = set(waiting)
+    while waiting:
+        for after in tasks[waiting.pop()].get("downstream_task_ids") or ():
+            if after in tasks and after not in handlers and handlers.issuperset(upstream[after]):
+                handlers.add(after)
+                waiting.append(after)
+    return handlers

@@ -27,9 +27,9 @@ log = logging.getLogger(__name__)
 _LONGEST_USE = timedelta(hours=1)
 _source, _rule, _delivery = tables.source.c, tables.rule.c, tables.delivery.c
 
-_MARK = select(
+# Changes with any rule, when a source is deleted or first recorded by a DAG, and when an alias gets a new asset.
+_FINGERPRINT = select(
     select(func.max(_rule.id)).scalar_subquery(),
-    # One index answers both counts.
     select(func.count() + func.count(_source.last_dag_id)).scalar_subquery(),
     select(func.count()).select_from(assets.alias_asset).scalar_subquery(),
 )
@@ -50,6 +50,8 @@ class Watched(NamedTuple):
 
 @dataclass(frozen=True)
 class Atlas:
+    """The graph, with the id and the rule of each source in it."""
+
     graph: Graph
     watched: Mapping[str, Watched]
     """The sources that are enabled."""
@@ -64,18 +66,19 @@ class _Kept:
     lock: Lock = field(default_factory=Lock)
     atlas: Atlas = field(default_factory=lambda: Atlas(Graph({}, {}), {}))
     outlines: Outlines = field(default_factory=dict)
-    mark: object = None
+    fingerprint: object = None
     read_at: datetime | None = None
 
 
 def current_atlas(tx: Transaction) -> Atlas:
     kept = tx.ledger.kept(_Kept)
     with kept.lock:
-        mark, now = (*tx.db.execute(_MARK).one(), *tx.db.execute(task_graphs.CHANGE_MARK).one()), tx.now()
-        if mark != kept.mark or not kept.read_at or abs(now - kept.read_at) > _LONGEST_USE:
+        fingerprint = (*tx.db.execute(_FINGERPRINT).one(), *tx.db.execute(task_graphs.FINGERPRINT).one())
+        now = tx.now()
+        if fingerprint != kept.fingerprint or not kept.read_at or abs(now - kept.read_at) > _LONGEST_USE:
             kept.outlines = read_outlines(tx.db, kept.outlines)
             kept.atlas = _read(tx, kept.outlines, kept.atlas.watched)
-            kept.mark, kept.read_at = mark, now
+            kept.fingerprint, kept.read_at = fingerprint, now
         return kept.atlas
 
 
@@ -97,12 +100,9 @@ def _read(tx: Transaction, outlines: Outlines, known: Mapping[str, Watched]) -> 
         recorder = Node("task", row.last_dag_id, row.last_task_id) if row.last_task_id else None
         sources[row.name] = SourceOutline(tuple(follows), recorder, rule.depends_on)
 
-    link = assets.alias_asset.c
-    aliases = select(assets.alias.c.name, assets.asset.c.name)
-    aliases = aliases.where(assets.alias.c.id == link.alias_id, assets.asset.c.id == link.asset_id)
     dags = {dag_id: outline for dag_id, (_, outline) in sorted(outlines.items())}
     watched = {row.name: Watched(row.id, row.rule_id, rules[row.rule_id]) for row in rows}
-    return Atlas(Graph(dags, sources, tx.db.execute(aliases)), watched)
+    return Atlas(Graph(dags, sources, assets.alias_links(tx.db)), watched)
 
 
 def _rules(tx: Transaction, ids: set[int], known: Mapping[int, Rule]) -> dict[int, Rule]:
@@ -118,13 +118,8 @@ def _rules(tx: Transaction, ids: set[int], known: Mapping[int, Rule]) -> dict[in
 
 
 def _assets_by_text(tx: Transaction, texts: set[str]) -> dict[str, list[Node]]:
-    found = assets.find_assets(tx.db, texts)
-    names: dict[int, str] = {}
-    asset = assets.asset.c
-    for batch in batches(sorted({id_ for one in found.values() for id_ in one.asset_ids})):
-        names.update(tx.db.execute(select(asset.id, asset.name).where(asset.id.in_(batch))).all())
     return {
-        text: sorted({Node("asset", names[id_]) for id_ in one.asset_ids if id_ in names})
-        + ([Node("alias", text)] if one.alias_ids else [])
-        for text, one in found.items()
+        text: [Node("asset", name) for name in sorted(found.asset_names)]
+        + ([Node("alias", text)] if found.alias_ids else [])
+        for text, found in assets.find_assets(tx.db, texts).items()
     }

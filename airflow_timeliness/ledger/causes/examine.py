@@ -48,8 +48,8 @@ class Examiner:
 def explain_misses(ledger: Ledger, now: datetime) -> None:
     """Before the claim: find the causes of the sources that are about to be told of."""
     examiner = ledger.kept(Examiner)
-    if names := _untold(ledger, now):
-        _beside(lambda: _explain(ledger, names, now), examiner.explaining, examiner.seconds, queue=True)
+    if names := _about_to_be_missed(ledger, now):
+        _run_in_thread(lambda: _explain(ledger, names, now), examiner.explaining, examiner.seconds, queue=True)
 
 
 def look_for_risks(ledger: Ledger, now: datetime, *, alerts_are_waiting: bool) -> None:
@@ -64,14 +64,14 @@ def look_for_risks(ledger: Ledger, now: datetime, *, alerts_are_waiting: bool) -
         examiner.seen, examiner.unanswered = seen, []
 
     seconds = examiner.seconds_with_alerts_waiting if alerts_are_waiting else examiner.seconds
-    _beside(look, examiner.looking_for_risks, seconds, queue=False)
+    _run_in_thread(look, examiner.looking_for_risks, seconds, queue=False)
     unanswered = examiner.unanswered
     if len(unanswered) == _MOST_UNANSWERED and now - unanswered[0] > _TRUSTED_FOR:
         examiner.seen = Seen()
         outlooks.forget_all(ledger)
 
 
-def _beside(work: Callable[[], None], turn: Lock, seconds: float, *, queue: bool) -> None:
+def _run_in_thread(work: Callable[[], None], turn: Lock, seconds: float, *, queue: bool) -> None:
     """Work that outlasts the wait goes on, and the next sweep finds its result."""
 
     def run() -> None:
@@ -90,7 +90,8 @@ def _beside(work: Callable[[], None], turn: Lock, seconds: float, *, queue: bool
 
 
 @reads
-def _untold(tx: Transaction, now: datetime) -> list[str]:
+def _about_to_be_missed(tx: Transaction, now: datetime) -> list[str]:
+    """Of the sources that are due, those that are not just due a reminder or an escalation."""
     query = select(_source.name).outerjoin(tables.outage, _outage.id == _source.outage_id)
     return list(
         tx.db.scalars(

@@ -34,7 +34,7 @@ def notice(tx: Transaction, due_ids: Collection[int]) -> set[int]:
         if found.is_complete:
             of_assets, unfollowed = _following_assets(tx, found)
             unread |= of_assets | _following_dags(tx, found)
-            _wake_waiting(tx, map(dag_source, found.dag_ids))
+            _queue_waiting(tx, map(dag_source, found.dag_ids))
         else:
             unread |= _behind_airflow(tx, tx.db.execute(_FOLLOWERS).all())
             _queue_again(tx, _discovery.id.is_not(None))
@@ -60,7 +60,7 @@ def _following_assets(tx: Transaction, found: news.News) -> tuple[set[int], set[
     if not found.asset_ids:
         return set(), set()
     spellings, names = news.spellings(tx.db, found)
-    _wake_waiting(tx, map(asset_source, names))
+    _queue_waiting(tx, map(asset_source, names))
     source_ids, unfollowed = set(), set(found.asset_ids)
     for source_id, asset in tx.db.execute(select(_source.id, _source.asset).where(_source.asset.is_not(None))):
         if (asset_ids := spellings.get(assets.standard_spelling(asset))) is not None:
@@ -86,7 +86,8 @@ def _behind_airflow(tx: Transaction, sources: Sequence[AnyRow]) -> set[int]:
     return {source.id for source in sources if is_behind(source)}
 
 
-def _wake_waiting(tx: Transaction, names: Iterable[str]) -> None:
+def _queue_waiting(tx: Transaction, names: Iterable[str]) -> None:
+    """Newcomers that waited for their next delivery are looked at again."""
     for digests in batches([digest(name) for name in names]):
         _queue_again(tx, _discovery.name_digest.in_(digests))
 

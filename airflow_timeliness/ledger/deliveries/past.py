@@ -22,7 +22,7 @@ from airflow_timeliness.schedule.state import Judgement, SourceState
 from airflow_timeliness.schedule.terms import Status
 
 LACKING_PAST = select(tables.source.c.name).where(tables.source.c.lacks_past)
-_EMPTY = {"expected_at", "deadline", "next_expected_at", "next_deadline"}
+_EMPTY_COLUMNS = {"expected_at", "deadline", "next_expected_at", "next_deadline"}
 _REASON = "It was read from Airflow's records when the source began to follow them, so it is not judged."
 
 
@@ -58,7 +58,9 @@ def _row(source: LockedSource, delivery: PastDelivery) -> dict[str, object]:
     own = {"source_id": source.id, "recorded_at": source.now, "imported": True}
     # Columns that stay empty are left out, as each costs time for a million rows.
     judged = {
-        name: value for name, value in delivery_columns(delivery.arrival, judgement).items() if name not in _EMPTY
+        name: value
+        for name, value in delivery_columns(delivery.arrival, judgement).items()
+        if name not in _EMPTY_COLUMNS
     }
     return judged | delivery.identity | own
 

@@ -31,7 +31,7 @@ _REPEATED = select(tables.delivery).where(
 def record(tx: Transaction, request: Record) -> Receipt:
     """A request that is sent again gets the same receipt. A broken rule costs no delivery: the receipt tells of it."""
     if (nothing := without_rows(request)) and not request.checks:
-        return Receipt(source=request.source, **_told(nothing))
+        return Receipt(source=request.source, **_receipt_keys(nothing))
     task = request.task
     digest = request_digest(*task.model_dump().values()) if task else request_digest(request.request_id or uuid4())
     run = find_run(tx.db, task.dag_id, task.run_id) if task else None
@@ -51,7 +51,7 @@ def _judge(source: LockedSource, request: Record, digest: str, run: Run | None) 
     task = request.task.model_dump(include=set(TASK_COLUMNS)) if request.task else {}
     # A run that the rule ignores must leave what is new to the next one that counts.
     if nothing := without_rows(request) or (counts and nothing_new(source, request)):
-        outcome = _told(nothing)
+        outcome = _receipt_keys(nothing)
     else:
         if counts:
             source.state = source.state.watched_back_to(arrival.at, source.skips, source.now)
@@ -62,5 +62,5 @@ def _judge(source: LockedSource, request: Record, digest: str, run: Run | None) 
     return outcome
 
 
-def _told(nothing: NoDelivery) -> dict[str, Any]:
+def _receipt_keys(nothing: NoDelivery) -> dict[str, Any]:
     return {**(nothing.earlier or {}), "reason": nothing.reason, "unchanged": True}

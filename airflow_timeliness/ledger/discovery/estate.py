@@ -100,9 +100,8 @@ class Estate:
         return candidate.target.asset in self._followed_assets
 
     def is_covered(self, candidate: Candidate) -> bool:
-        if isinstance(candidate.target, DagTarget):
-            return self.is_followed(candidate) or candidate.target.dag_id in self._spoken_for
-        return self.is_followed(candidate)
+        """Whether it is followed or, for a DAG, whether the source of an outlet or a recorder stands in for it."""
+        return self.is_followed(candidate) or candidate.subject.dag_id in self._spoken_for
 
     def _asset_candidates(self) -> Iterator[Candidate]:
         for asset in self._assets.values():
@@ -139,13 +138,12 @@ class Estate:
     @cached_property
     def _followed_assets(self) -> set[str]:
         texts = {source.asset for source in self.sources.values() if source.asset}
-        ids = {id_ for found in assets.asset_ids(self._db, texts - self._assets.keys()).values() for id_ in found}
-        return {name for name, asset in self._assets.items() if name in texts or asset.ids & ids}
+        return texts | assets.asset_names(self._db, texts - self._assets.keys())
 
     @cached_property
     def _spoken_for(self) -> set[str]:
         """DAGs whose outlet or recorder is watched. Deleting an outlet's source does not put the DAG in its place."""
-        dag_ids = {source.last_dag_id for source in self.sources.values() if self._is_live(source)}
+        dag_ids = {one.last_dag_id for one in self.sources.values() if one.last_dag_id and self._is_live(one)}
         for name, asset in self._assets.items():
             if name in self._followed_assets or self._if_deleted(asset_source(name)):
                 dag_ids |= asset.producers

@@ -30,7 +30,9 @@ _QUEUED_ASSET = select(_discovery.id).where(
 )
 _AWAITED_PAST = LACKING_PAST.where(_source.rule_error.is_(None))
 # Each new source and each change of a rule adds a version of a rule.
-_SOURCES = select(select(func.max(tables.rule.c.id)).scalar_subquery(), _QUEUED_ASSET.exists() | _AWAITED_PAST.exists())
+_NEWEST_RULE_AND_IS_TAKING_IN = select(
+    select(func.max(tables.rule.c.id)).scalar_subquery(), _QUEUED_ASSET.exists() | _AWAITED_PAST.exists()
+)
 
 
 def survey(ledger: Ledger, monitor: str, unfollowed_assets: Collection[int] = ()) -> list[str]:
@@ -47,8 +49,10 @@ def _is_due(tx: Transaction, unfollowed_assets: Collection[int]) -> bool:
     if row is None or row.text is None:
         return False
     # While assets and pasts are being taken in, the sources change in every sweep. One survey at the end is enough.
-    newest_rule, is_taking_in = tx.db.execute(_SOURCES).one()
-    if _mark(tx, row.text) != row.surveyed_airflow or not (is_taking_in or str(newest_rule) == row.surveyed_sources):
+    newest_rule, is_taking_in = tx.db.execute(_NEWEST_RULE_AND_IS_TAKING_IN).one()
+    if _airflow_fingerprint(tx, row.text) != row.surveyed_airflow or not (
+        is_taking_in or str(newest_rule) == row.surveyed_sources
+    ):
         return True
     policies = parse_policies(row.text)
     subjects = (
@@ -62,11 +66,11 @@ def _is_due(tx: Transaction, unfollowed_assets: Collection[int]) -> bool:
 @reads
 def is_surveyed(tx: Transaction) -> bool:
     """Whether the last survey saw the sources as they are, with no asset or past still to come in."""
-    newest_rule, is_taking_in = tx.db.execute(_SOURCES).one()
+    newest_rule, is_taking_in = tx.db.execute(_NEWEST_RULE_AND_IS_TAKING_IN).one()
     return not is_taking_in and str(newest_rule) == tx.db.scalar(select(tables.policies.c.surveyed_sources))
 
 
-def _mark(tx: Transaction, policies: str) -> str:
+def _airflow_fingerprint(tx: Transaction, policies: str) -> str:
     # What has no cheap sign of change, such as a DAG's outlets, is looked at once an hour.
     return digest(repr((policies, inventory.dags_checksum(tx.db), f"{tx.now():%Y-%m-%d %H}")))
 
@@ -75,7 +79,7 @@ def _mark(tx: Transaction, policies: str) -> str:
 def _survey(tx: Transaction, monitor: str) -> list[str]:
     if (row := only_row(tx, tables.policies)) is None:
         return []
-    mark, newest_rule = _mark(tx, row.text), tx.db.scalar(_SOURCES)
+    fingerprint, newest_rule = _airflow_fingerprint(tx, row.text), tx.db.scalar(_NEWEST_RULE_AND_IS_TAKING_IN)
     policies, estate = parse_policies(row.text), Estate(tx, monitor)
     _store(tx, estate, _wanted_discoveries(estate, policies))
     _refresh_zones(tx, estate)
@@ -88,12 +92,12 @@ def _survey(tx: Transaction, monitor: str) -> list[str]:
         != lent_digest(lent_layers(policies, name, discoveries.get(name), has_variable=source.has_variable))
     ]
     # Until those are up to date, every sweep has to find them again.
-    _, is_taking_in = tx.db.execute(_SOURCES).one()
-    marks = {
-        "surveyed_airflow": None if changed else mark,
+    _, is_taking_in = tx.db.execute(_NEWEST_RULE_AND_IS_TAKING_IN).one()
+    surveyed = {
+        "surveyed_airflow": None if changed else fingerprint,
         "surveyed_sources": None if is_taking_in else str(newest_rule),
     }
-    tx.db.execute(tables.policies.update().values(marks))
+    tx.db.execute(tables.policies.update().values(surveyed))
     return sorted({*changed, *_look_again_at_new_dags(tx)})
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import IO
 
@@ -46,9 +47,9 @@ def _rule(name: str, text: str, policies: Policies) -> Rule:
         others = [Subject(name, dag_id, its_tags) for its_tags in tags]
     else:
         # A pattern matches its own text, so it can stand for the DAG.
-        by_id = [dict.fromkeys(entry.match.dags.exact, ()) for entry in policies.entries]
-        by_tags = [{"": its_tags} for its_tags in tags]
-        others = [Subject(name, asset=name, made_by=dags) for dags in (*filter(None, by_id), *by_tags)]
+        makers: list[Mapping[str, Collection[str]]] = [{"": its_tags} for its_tags in tags]
+        makers += [dict.fromkeys(entry.match.dags.exact, ()) for entry in policies.entries if entry.match.dags.exact]
+        others = [Subject(name, asset=name, made_by=dags) for dags in makers]
     for subject in others:
         with suppress(RuleError):
             return merge([*layers_for(policies, subject), own]).rule
