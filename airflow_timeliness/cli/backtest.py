@@ -30,15 +30,15 @@ _ALERTS_LISTED = 20
 @command
 def backtest(args: Namespace) -> None:
     name = None if args.source is None else checked_name(args.source)
-    rule = _rule_on_trial(args, name)
+    rule = _tested_rule(args, name)
     history = _history(args, name)
     # Hours of the day are best learned and stated where the deliveries happen.
     local = parse_rule(rule.as_mapping() | {"timezone": args.timezone}) if _lacks_zone(rule, args) else rule
     suggestion = suggest_rule(history.arrivals, local, history.skips)
 
-    trials = [("tested", rule), *(("sensitivity", learned) for learned in backtests.at_each_sensitivity(rule))]
-    trials += [("suggested", suggestion.rule)] if suggestion else []
-    distinct = list(dict.fromkeys(one for _, one in trials))
+    rules = [("tested", rule), *(("sensitivity", learned) for learned in backtests.at_each_sensitivity(rule))]
+    rules += [("suggested", suggestion.rule)] if suggestion else []
+    distinct = list(dict.fromkeys(one for _, one in rules))
     results = {
         one: backtests.backtest(
             tracked(history.arrivals, f"Replaying rule {number} of {len(distinct)}"), one, history.skips
@@ -46,10 +46,10 @@ def backtest(args: Namespace) -> None:
         for number, one in enumerate(distinct, start=1)
     }
     if args.output in ("json", "yaml"):
-        show([_as_data(role, results[one]) for role, one in trials], args)
+        show([_as_data(role, results[one]) for role, one in rules], args)
         return
     _print_alerts(results[rule], history.arrivals, args)
-    show([_as_row(role, results[one]) for role, one in trials], args)
+    show([_as_row(role, results[one]) for role, one in rules], args)
     _print_suggestion(suggestion)
 
 
@@ -57,7 +57,7 @@ def _lacks_zone(rule: Rule, args: Namespace) -> bool:
     return bool(args.timezone) and "timezone" not in rule.model_fields_set
 
 
-def _rule_on_trial(args: Namespace, name: str | None) -> Rule:
+def _tested_rule(args: Namespace, name: str | None) -> Rule:
     if args.rule is not None:
         try:
             rule = parse_rule(args.rule)

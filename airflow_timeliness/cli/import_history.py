@@ -40,9 +40,9 @@ def import_history(args: Namespace) -> None:
     show([row], args, columns=["source", "imported", "first", "last", "left_out"])
     for why, count in (+report.left_out).items():
         tell(f"Left out {count:,}: {_WHY_LEFT_OUT[why]}.")
-    if report.imported and (standing := get_detail(ledger, name)).deadline:
-        rule = f"{standing.rule}: {standing.explanation}" if standing.explanation else standing.rule
-        tell(f"{rule}. The pending deadline is {moment_text(standing.deadline, zone)}.")
+    if report.imported and (source := get_detail(ledger, name)).deadline:
+        rule = f"{source.rule}: {source.explanation}" if source.explanation else source.rule
+        tell(f"{rule}. The pending deadline is {moment_text(source.deadline, zone)}.")
     if report.imported and args.csv is None:
         _say_if_nothing_records(name, args)
 

@@ -52,9 +52,9 @@ def skip(args: Namespace) -> None:
         found = [
             skips.skip_source(ledger, checked_name(args.source), by=user(), reason=args.reason, start=start, end=end)
         ]
-    standings = {name: get_status(ledger, name) for name in {one.source for one in found}}
+    statuses = {name: get_status(ledger, name) for name in {one.source for one in found}}
     rows = [
-        one.model_dump() | {"next_deadline": standings[one.source].deadline, "overdue": standings[one.source].overdue}
+        one.model_dump() | {"next_deadline": statuses[one.source].deadline, "overdue": statuses[one.source].overdue}
         for one in found
     ]
     of_the_skip = ["id", "source", "starts_at", "ends_at", "reason", "declared_by", "cancelled_at"]

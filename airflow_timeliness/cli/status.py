@@ -16,46 +16,45 @@ from airflow_timeliness.ledger.views.selection import Selection
 @command
 def status(args: Namespace) -> None:
     ledger, as_of = airflow_ledger(), moment(args.as_of, args)
-    standings: list[OverviewRow]
+    sources: list[OverviewRow]
     if args.source is not None:
-        standings = [get_detail(ledger, args.source, as_of=as_of)]
+        sources = [get_detail(ledger, args.source, as_of=as_of)]
     else:
-        standings = list_rows(ledger, Selection(tag=args.tag), as_of=as_of)
-    rows: list[dict[str, object]]
+        sources = list_rows(ledger, Selection(tag=args.tag), as_of=as_of)
     rows = [
-        standing.model_dump(include=set(OverviewRow.model_fields)) | {"rule": _rule_in_words(standing)}
-        for standing in standings
+        source.model_dump(include=set(OverviewRow.model_fields)) | {"rule": _rule_in_words(source)}
+        for source in sources
     ]
     if args.output in ("table", "plain"):
-        rows = [row | _cells(one) for row, one in zip(rows, standings, strict=True)]
+        rows = [row | _table_cells(one) for row, one in zip(rows, sources, strict=True)]
     columns = ["source", "status", "overdue", "last_delivered_at", "deadline", "rule", "at_risk", "eta", "cause"]
     show(rows, args, columns=columns)
 
-    for standing in standings:
-        if args.source and standing.cause and standing.cause.url:
-            tell(f"More on the cause: {standing.cause.url}")
-        if args.source and standing.key_origins:
-            tell(f"Keys of its rule: {standing.origins_in_words()}.")
-        if standing.rule_error:
-            warn(f"{standing.source}: {standing.rule_error} The rule shown stays in force.")
-        if standing.advice and standing.overdue:
-            tell(f"{standing.source}: {standing.advice}")
+    for source in sources:
+        if args.source and source.cause and source.cause.url:
+            tell(f"More on the cause: {source.cause.url}")
+        if args.source and source.key_origins:
+            tell(f"Keys of its rule: {source.origins_in_words()}.")
+        if source.rule_error:
+            warn(f"{source.source}: {source.rule_error} The rule shown stays in force.")
+        if source.advice and source.overdue:
+            tell(f"{source.source}: {source.advice}")
     if (progress := get_progress(ledger)).to_do:
         tell(f"Reading the past from Airflow: {progress.watched:,} sources done, {progress.to_do:,} to go.")
     for problem in filter(None, [reads(policies_error)(ledger), *health(ledger).problems]):
         warn(problem)
 
 
-def _cells(standing: OverviewRow) -> dict[str, object]:
+def _table_cells(source: OverviewRow) -> dict[str, object]:
     """The last delivery's status would hide a fault, a risk, or that there was no delivery. Overdue has a column."""
-    status = standing.status if standing.overdue else standing.severity.in_words()
-    return {"status": status, "cause": standing.cause and standing.cause.text}
+    status = source.status if source.overdue else source.severity.in_words()
+    return {"status": status, "cause": source.cause and source.cause.text}
 
 
-def _rule_in_words(standing: OverviewRow) -> str:
-    if standing.mode != "learned" or not standing.enabled:
-        return standing.rule
-    return f"{standing.rule}: {standing.explanation or 'no deadline before its first delivery'}"
+def _rule_in_words(source: OverviewRow) -> str:
+    if source.mode != "learned" or not source.enabled:
+        return source.rule
+    return f"{source.rule}: {source.explanation or 'no deadline before its first delivery'}"
 
 
 @command

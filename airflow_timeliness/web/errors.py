@@ -23,8 +23,8 @@ _NOT_PAGES = ("/api/", "/tasks/", "/static/", "/health")
 
 
 def add_error_handlers(app: FastAPI) -> None:
-    app.add_exception_handler(HTTPException, _turned_away)
-    app.add_exception_handler(LedgerError, _refused)
+    app.add_exception_handler(HTTPException, _http_error)
+    app.add_exception_handler(LedgerError, _ledger_error)
     app.add_exception_handler(NotMigrated, _tables_not_ready)
     app.add_exception_handler(RuleError, _bad_rule)
     app.add_exception_handler(RequestValidationError, _malformed)
@@ -44,7 +44,7 @@ def _answer(request: Request, status: int, detail: str, **more: object) -> Respo
     return JSONResponse({"detail": detail, **more}, status)
 
 
-def _turned_away(request: Request, error: Exception) -> Response:
+def _http_error(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     # Airflow answers 403 to a token that it cannot verify, such as one from before its key was changed.
     if _wants_page(request) and (error.status_code == 401 or error.detail == "Invalid JWT token"):
@@ -56,7 +56,7 @@ def _turned_away(request: Request, error: Exception) -> Response:
     return response
 
 
-def _refused(request: Request, error: Exception) -> Response:
+def _ledger_error(request: Request, error: Exception) -> Response:
     status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 400)
     return _answer(request, status, str(error))
 

@@ -6,8 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.sources.delete import delete_source
 from tests.support.browser import row_of, tell_story
-from tests.support.world import DAILY
+from tests.support.estate import Estate
+from tests.support.world import DAILY, empty
 
 pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.parametrize("site", ["simple_site"], indirect=True)]
 
@@ -37,6 +39,22 @@ def test_selected_text_pauses_the_refresh_and_the_page_says_so(story, visitor):
     page.evaluate("getSelection().removeAllRanges()")
     expect(row_of(page, "orders")).to_contain_text("arrived late")
     expect(page.get_by_text("Refreshing is paused")).to_be_hidden()
+
+
+def test_a_live_page_that_is_gone_or_leads_on_does_not_blame_airflow(story, visitor):
+    page = visitor("viewer")
+    page.clock.install()
+    page.open("source?name=orders")
+    delete_source(story.ledger, "orders", by="bo")
+    page.clock.fast_forward(15_000)
+    expect(page.get_by_role("heading", name="Not found")).to_be_visible()
+
+    empty(story.engine)
+    page.open("")
+    expect(page.get_by_text("No source is watched yet")).to_be_visible()
+    Estate(story).dag("first")
+    page.clock.fast_forward(15_000)
+    expect(page.get_by_role("heading", name="Not watched: 1")).to_be_visible()
 
 
 def test_acknowledging_keeps_the_place_and_airflows_link_leads_to_the_overview(site, story, visitor):

@@ -78,6 +78,13 @@ def test_a_resolved_incident_keeps_its_page(op, erp):
     assert soup_of(op.get("/")).select("tr.incident") == []
 
 
+def test_an_incident_whose_sources_are_deleted_is_not_found(op, erp):
+    for name in ("raw.erp", "mart.sales"):
+        assert op.get(f"incident?id={erp.incident}").status_code == 200
+        op.post(f"delete?name={name}").raise_for_status()
+    assert op.get(f"incident?id={erp.incident}").status_code == 404
+
+
 def test_nothing_names_a_dag_that_the_user_may_not_read(op, erp, monkeypatch):
     delivery = erp.world.history("raw.erp")[0].id
     paths = [f"incident?id={erp.incident}", "", "?status=overdue", "alerts", f"delivery?name=raw.erp&id={delivery}"]
@@ -96,7 +103,7 @@ def picture_of(sizes, parents):
     chance, nodes, edges, before = random.Random(1), [], [], []
     for layer, size in enumerate(sizes):
         ids = [f"warehouse.layer_{layer}.table_{number}" for number in range(size)]
-        nodes += [Box(id=id_, kind="source", label=id_, url=None, status="late", layer=layer) for id_ in ids]
+        nodes += [Box(id=id_, label=id_, url=None, status="late", layer=layer) for id_ in ids]
         edges += [(start, id_) for id_ in ids for start in chance.sample(before, min(parents, len(before)))]
         before = ids
     return Picture(nodes=nodes, edges=edges)

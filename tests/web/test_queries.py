@@ -12,10 +12,10 @@ from airflow_timeliness.ledger.sources.enable import set_enabled
 from airflow_timeliness.ledger.sources.rulebook import get_rule
 from airflow_timeliness.ledger.sources.skips import cancel_skip, skip_source
 from airflow_timeliness.ledger.views import history, timeline
-from airflow_timeliness.ledger.views.overview import Severity, get_detail, get_overview, list_labels
+from airflow_timeliness.ledger.views.overview import Severity, get_detail, get_overview
 from airflow_timeliness.ledger.views.preview import preview_rule
 from airflow_timeliness.ledger.views.report import get_report
-from airflow_timeliness.ledger.views.selection import Selection
+from airflow_timeliness.ledger.views.selection import Selection, labels_in_use
 from tests.support.world import DAILY, at
 
 HOUR = 3600
@@ -75,7 +75,7 @@ def test_filters_ignore_case_and_take_wildcards_as_text(morning):
     assert names(ledger, severity=Severity.INVALID_RULE) == ["d_broken"]
     both = get_overview(ledger, Selection(tag="finance"), severity=Severity.OVERDUE)
     assert (both.total_entries, both.counts["in_time"]) == (1, 1)
-    assert list_labels(ledger).owners == ["Ann", "Annabel"]
+    assert labels_in_use(ledger).owners == ["Ann", "Annabel"]
 
 
 def test_what_happens_later_does_not_change_a_past_view(morning):

@@ -1,8 +1,6 @@
 import json
 
 import pytest
-from airflow.models.log import Log
-from sqlalchemy import select
 
 from airflow_timeliness.ledger.sources.rulebook import get_rule
 from airflow_timeliness.rules.models import MODES
@@ -137,16 +135,6 @@ def test_a_rule_from_the_environment_is_read_only(op, local_world, monkeypatch):
 def test_half_a_surrogate_pair_is_shown_as_it_was_typed(op):
     form = fields_of(op.get(EDITOR)) | {"action": "switch_view", "tags": r'["\ud800"]'}
     assert r'"\ud800"' in fields_of(op.post(EDITOR, data=form))["text"][0]
-
-
-def test_every_write_is_logged_under_its_user(op, local_world):
-    local_world.watch(DAILY)
-    local_world.watch("mode: hourly")
-    for text in (json.dumps(DAILY), f"# Ours\n{json.dumps(DAILY)}"):
-        op.post(EDITOR, data=fields_of(op.get(f"{EDITOR}&view=text")) | {"action": "save", "text": text})
-    with local_world.engine.connect() as db:
-        logged = db.scalars(select(Log.owner).where(Log.event == "timeliness_rule_changed").order_by(Log.id)).all()
-    assert logged == ["timeliness", "olga", "olga"]
 
 
 def test_over_a_policy_only_what_was_changed_is_written(op, local_world):

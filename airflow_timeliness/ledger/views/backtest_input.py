@@ -27,7 +27,7 @@ class Recorded:
 
 @reads
 def recorded(tx: Transaction, name: str, limit: int) -> Recorded:
-    """The latest deliveries of every run type, since it is for the rule on trial to ignore some."""
+    """The latest deliveries of every run type, as the rule that is tested decides which to ignore."""
     of_source = source_id(tx, name)
     return Recorded(
         skips=skips_of(tx, [of_source])[of_source], arrivals=latest_arrivals(tx, of_source, Learned(), limit)

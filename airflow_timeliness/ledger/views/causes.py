@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, exists, select
+from sqlalchemy import select
 
 from airflow_timeliness.common import addresses
 from airflow_timeliness.common.names import dag_of_source
@@ -21,7 +21,6 @@ from airflow_timeliness.ledger.sources.visibility import readable_dags
 from airflow_timeliness.lineage.cause import Cause, CauseKind
 from airflow_timeliness.protocol import CLOSING_KINDS
 from airflow_timeliness.rules.parsing import stored_rule
-from airflow_timeliness.schedule.terms import has_passed
 
 Readable = Callable[[str], bool]
 """Whether the reader may see the DAG with that id."""
@@ -29,6 +28,7 @@ Readable = Callable[[str], bool]
 _source, _outlook = tables.source.c, tables.outlook.c
 
 HAS_OUTLOOK = (_outlook.source_id == _source.id) & (_outlook.deadline == _source.deadline)
+"""Joins a source to the cause and the risk that were worked out for its pending deadline."""
 
 
 class ShownCause(BaseModel):
@@ -37,11 +37,6 @@ class ShownCause(BaseModel):
     """A clause with no full stop, such as "erp_extract.pull failed at 02:34 UTC"."""
     url: str | None = None
     dag_ids: list[str] = []
-
-
-def is_at_risk(now: datetime) -> ColumnElement[bool]:
-    """For a query that has the source table."""
-    return ~has_passed(_source.deadline, now) & exists().where(HAS_OUTLOOK, _outlook.at_risk).correlate(tables.source)
 
 
 def dag_reader(tx: Transaction) -> Readable:

@@ -15,8 +15,8 @@ from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches, reads
 from airflow_timeliness.ledger.sources.lock import source_id
 from airflow_timeliness.ledger.sources.visibility import is_shown, readable_dags, shown
-from airflow_timeliness.ledger.views.causes import is_at_risk
 from airflow_timeliness.ledger.views.incidents import Incident, incident_with_root
+from airflow_timeliness.ledger.views.selection import ids_at_risk
 from airflow_timeliness.lineage.outline import Node
 from airflow_timeliness.lineage.picture import lay_out
 from airflow_timeliness.schedule.terms import has_passed
@@ -24,7 +24,6 @@ from airflow_timeliness.schedule.terms import has_passed
 
 class Box(BaseModel):
     id: str
-    kind: Literal["source", "task", "dag", "asset"]
     label: str
     url: str | None
     status: Literal["cause", "late", "at_risk", "in_time", "not_tracked"]
@@ -64,9 +63,7 @@ def source_picture(tx: Transaction, name: str) -> Picture:
         # A name that is misspelt would otherwise go unnoticed.
         if other not in graph.sources and is_shown(tx, other):
             node = Node("source", other)
-            boxes.setdefault(
-                node, Box(id=node.key, kind="source", label=other, url=None, status="not_tracked", layer=0)
-            )
+            boxes.setdefault(node, Box(id=node.key, label=other, url=None, status="not_tracked", layer=0))
             before.append(other)
     layers = {Node("source", other): layer for others, layer in ((after, 1), (before, -1)) for other in others}
     layers = {node: layer for node, layer in layers.items() if node in boxes}
@@ -88,7 +85,7 @@ def _source_boxes(tx: Transaction, names: list[str]) -> dict[str, Box]:
     status = case(
         (~rule.enabled, "not_tracked"),
         (has_passed(source.deadline, now), "late"),
-        (is_at_risk(now), "at_risk"),
+        (source.id.in_(ids_at_risk(now)), "at_risk"),
         else_="in_time",
     )
     query = select(source.name, status).where(rule.id == source.rule_id, shown(tx, source.name))
@@ -96,14 +93,13 @@ def _source_boxes(tx: Transaction, names: list[str]) -> dict[str, Box]:
     for batch in batches([digest(name) for name in set(names)]):
         for name, stands in tx.db.execute(query.where(source.name_digest.in_(batch))):
             id_, url = Node("source", name).key, addresses.source_url(name)
-            boxes[name] = Box(id=id_, kind="source", label=name, url=url, status=stands, layer=0)
+            boxes[name] = Box(id=id_, label=name, url=url, status=stands, layer=0)
     return boxes
 
 
 def _root_box(tx: Transaction, root: Node, incident: Incident) -> Box:
     """A source gets here only if it is hidden or deleted."""
     if root.kind == "source" or (root.dag_id and not readable_dags(tx, [root.dag_id])):
-        return Box(id="cause", kind="dag", label="not shown", url=None, status="cause", layer=0)
-    kind: Literal["task", "dag", "asset"] = "task" if root.task_id else "dag" if root.dag_id else "asset"
+        return Box(id="cause", label="not shown", url=None, status="cause", layer=0)
     label = f"{root.name}.{root.task_id}" if root.task_id else root.name
-    return Box(id="cause", kind=kind, label=label, url=incident.cause.url, status="cause", layer=0)
+    return Box(id="cause", label=label, url=incident.cause.url, status="cause", layer=0)

@@ -23,7 +23,6 @@ from airflow_timeliness.ledger.views.checks import sources_with_failed_checks
 from airflow_timeliness.ledger.views.selection import EVERY_SOURCE, Selection, ids_at_risk, in_incidents
 from airflow_timeliness.ledger.views.status import (
     SourceStatus,
-    split_tags,
     standing_row,
     standing_rows,
     status_query,
@@ -32,8 +31,6 @@ from airflow_timeliness.ledger.views.status import (
 )
 from airflow_timeliness.rules.targets import target_of
 from airflow_timeliness.schedule.terms import Status, has_passed
-
-MOST_LABELS = 1000
 
 _rule = tables.rule.c
 
@@ -61,7 +58,7 @@ _RANK = {severity: rank for rank, severity in enumerate(Severity)}
 
 
 class OverviewRow(SourceStatus):
-    """A standing, with what is being done about it."""
+    """A status, with what is being done about the source."""
 
     dag_id: str | None = Field(description="The DAG that recorded it last, if you may read it. Not as of a moment.")
     dag_is_paused: bool
@@ -102,11 +99,6 @@ class Pending(NamedTuple):
     deadline: datetime | None
 
 
-class Labels(BaseModel):
-    owners: list[str]
-    tags: list[str]
-
-
 @reads
 def get_overview(
     tx: Transaction,
@@ -131,14 +123,14 @@ def get_overview(
         for one in {list(Severity)[rank], *[Severity.INVALID_RULE] * invalid}:
             counts[one] += number
         everything += number
-    total, listed = counts[severity] if severity else everything, _has(ranked.c, severity)
+    total, listed = counts[severity] if severity else everything, _has_severity(ranked.c, severity)
     if folded:
         placed = in_incidents(moment).c
         listed &= ranked.c.source_id.not_in(select(placed.source_id).where(placed.incident_id.in_(folded)))
         total = tx.db.execute(select(func.count()).select_from(ranked).where(listed)).scalar_one()
 
     rows = tx.db.execute(_page(ranked, listed, limit, offset)).all() if offset < total else []
-    return Overview(moment=moment, counts=counts, total_entries=total, sources=_listed(tx, rows, as_of, moment))
+    return Overview(moment=moment, counts=counts, total_entries=total, sources=_overview_rows(tx, rows, as_of, moment))
 
 
 @reads
@@ -146,12 +138,12 @@ def list_rows(tx: Transaction, selection: Selection, *, as_of: datetime | None =
     """All of them: the worst first, and then by name."""
     moment, standing = viewed_moment(tx, as_of), standing_rows(as_of)
     query = status_query(standing).where(shown(tx, standing.c.name), *selection.conditions(standing.c.name, moment))
-    rows = _listed(tx, tx.db.execute(query).all(), as_of, moment)
+    rows = _overview_rows(tx, tx.db.execute(query).all(), as_of, moment)
     return sorted(rows, key=lambda row: (_RANK[row.severity], row.source))
 
 
 def ranked_sources(tx: Transaction, selection: Selection, as_of: datetime | None, moment: datetime) -> Subquery:
-    """Narrow rows, to count and to sort."""
+    """A row for each source with only what it takes to count and to sort, such as its ``rank`` in ``Severity``."""
     standing = standing_rows(as_of)
     row = standing.c
     disabled = tables.rule.alias("disabled").c
@@ -191,7 +183,9 @@ def _page(ranked: Subquery, listed: ColumnElement[bool], limit: int, offset: int
     return status_query(wide).order_by(wide.c.place, wide.c.deadline.is_(None), wide.c.deadline, wide.c.name)
 
 
-def _listed(tx: Transaction, rows: Sequence[AnyRow], as_of: datetime | None, moment: datetime) -> list[OverviewRow]:
+def _overview_rows(
+    tx: Transaction, rows: Sequence[AnyRow], as_of: datetime | None, moment: datetime
+) -> list[OverviewRow]:
     overdue = [row for row in rows if row.deadline and has_passed(row.deadline, moment)]
     alerts = outage_alerts(tx, [row.source_id for row in overdue], as_of, moment)
     skips = _skipped_until(tx, rows, moment)
@@ -246,7 +240,7 @@ def _skipped_until(tx: Transaction, rows: Sequence[AnyRow], moment: datetime) ->
 def list_pending(tx: Transaction, selection: Selection, *, severity: Severity | None = None) -> list[Pending]:
     """All the sources that the overview lists under these filters, in its order."""
     row = ranked_sources(tx, selection, None, tx.now()).c
-    query = select(row.source_id, row.name, row.deadline).where(_has(row, severity))
+    query = select(row.source_id, row.name, row.deadline).where(_has_severity(row, severity))
     return [Pending(*found) for found in tx.db.execute(query.order_by(row.rank, row.deadline, row.name))]
 
 
@@ -256,7 +250,7 @@ def get_pending(tx: Transaction, name: str) -> Pending:
     return Pending(row.source_id, row.name, row.deadline)
 
 
-def _has(row: Any, severity: Severity | None) -> ColumnElement[bool]:
+def _has_severity(row: Any, severity: Severity | None) -> ColumnElement[bool]:
     if severity is None:
         return true()
     wanted: ColumnElement[bool] = row.invalid == 1 if severity is Severity.INVALID_RULE else row.rank == _RANK[severity]
@@ -267,7 +261,7 @@ def _has(row: Any, severity: Severity | None) -> ColumnElement[bool]:
 def get_detail(tx: Transaction, name: str, *, as_of: datetime | None = None) -> SourceDetail:
     moment = viewed_moment(tx, as_of)
     row = standing_row(tx, name, as_of)
-    [listed] = _listed(tx, [row], as_of, moment)
+    [listed] = _overview_rows(tx, [row], as_of, moment)
     body = tx.db.execute(select(_rule.body).where(_rule.id == row.rule_id)).scalar_one()
     origin = tx.db.scalar(select(tables.source.c.variable_origin).where(tables.source.c.id == row.source_id))
     definition = {}
@@ -277,16 +271,4 @@ def get_detail(tx: Transaction, name: str, *, as_of: datetime | None = None) -> 
     target = target_of(*map(definition.get, ("asset", "dag", "task")))
     return SourceDetail(
         **dict(listed), definition=definition, follows=target and target.in_words(), origin=origin, moment=moment
-    )
-
-
-@reads
-def list_labels(tx: Transaction) -> Labels:
-    """The owners and tags in use, to choose a filter from."""
-    in_force = select(_rule.owner, _rule.tags).join(tables.source, tables.source.c.rule_id == _rule.id)
-    rows = tx.db.execute(in_force.where(shown(tx, tables.source.c.name)).distinct()).all()
-    owners = {row.owner for row in rows if row.owner}
-    tags = {tag for row in rows for tag in split_tags(row.tags)}
-    return Labels(
-        owners=sorted(owners, key=str.casefold)[:MOST_LABELS], tags=sorted(tags, key=str.casefold)[:MOST_LABELS]
     )

@@ -80,14 +80,14 @@ def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
     """Raises a ``RuleError`` for a bad rule. The source need not exist."""
     rule, now = rule_reader(tx, name)(text), tx.now()
     source = unlocked(tx, name)
-    trial = trial_in_force = None
+    of_draft = of_rule_in_force = None
     if source is None:
         state = from_history.afresh(SourceState.blank(rule, now), lambda *_: [], [], now)
     else:
         state = from_history.with_rule(source.state, rule, source.history, source.skips, now)
-        trial = _trial(source, rule)
-        if trial and source.state.rule.schedule_keys() != rule.schedule_keys():
-            trial_in_force = _trial(source, source.state.rule)
+        of_draft = _backtest_of(source, rule)
+        if of_draft and source.state.rule.schedule_keys() != rule.schedule_keys():
+            of_rule_in_force = _backtest_of(source, source.state.rule)
     skips = source.skips if source else []
     if rule.target and (source is None or source.state.rule.target != rule.target):
         state = _with_records(tx, state, rule.target, skips)
@@ -100,8 +100,8 @@ def preview_rule(tx: Transaction, name: str, text: str) -> Preview:
         deadlines=_deadlines(state, skips, now),
         holidays=_coming_holidays(rule, now),
         regions=rule.holidays.regions(),
-        backtest=trial,
-        backtest_in_force=trial_in_force,
+        backtest=of_draft,
+        backtest_in_force=of_rule_in_force,
     )
 
 
@@ -121,14 +121,14 @@ def _with_records(tx: Transaction, state: SourceState, target: Target, skips: Se
     return state
 
 
-def _trial(source: LockedSource, rule: Rule) -> BacktestSummary | None:
+def _backtest_of(source: LockedSource, rule: Rule) -> BacktestSummary | None:
     """The editor asks at every pause in typing, mostly about a schedule that it has asked about before."""
     arrivals = tuple(source.history(rule, BACKTESTED + 1))
-    return _remembered_trial(schedule_only(rule), arrivals, tuple(source.skips)) if len(arrivals) > 1 else None
+    return _cached_backtest(schedule_only(rule), arrivals, tuple(source.skips)) if len(arrivals) > 1 else None
 
 
 @lru_cache(maxsize=32)
-def _remembered_trial(rule: Rule, arrivals: tuple[Arrival, ...], skips: tuple[Skip, ...]) -> BacktestSummary:
+def _cached_backtest(rule: Rule, arrivals: tuple[Arrival, ...], skips: tuple[Skip, ...]) -> BacktestSummary:
     return BacktestSummary.of(backtest(arrivals, rule, skips))
 
 

@@ -5,14 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import datetime
 
+from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Select, Subquery, or_, select, union_all
 
 from airflow_timeliness.ledger.airflow.inventory import outlets_of
 from airflow_timeliness.ledger.db import letter_case, tables
+from airflow_timeliness.ledger.db.transactions import Transaction, reads
+from airflow_timeliness.ledger.sources.visibility import shown
 from airflow_timeliness.ledger.views.causes import HAS_OUTLOOK
-from airflow_timeliness.ledger.views.status import has_tag
+from airflow_timeliness.ledger.views.status import has_tag, split_tags
 from airflow_timeliness.schedule.terms import has_passed
 
+_MOST_LABELS = 1000
 _rule = tables.rule.c
 
 
@@ -53,6 +57,26 @@ class Selection:
         return wanted
 
 
+EVERY_SOURCE = Selection()
+
+
+class Labels(BaseModel):
+    owners: list[str]
+    tags: list[str]
+
+
+@reads
+def labels_in_use(tx: Transaction) -> Labels:
+    """To choose a filter from."""
+    in_force = select(_rule.owner, _rule.tags).join(tables.source, tables.source.c.rule_id == _rule.id)
+    rows = tx.db.execute(in_force.where(shown(tx, tables.source.c.name)).distinct()).all()
+    owners = {row.owner for row in rows if row.owner}
+    tags = {tag for row in rows for tag in split_tags(row.tags)}
+    return Labels(
+        owners=sorted(owners, key=str.casefold)[:_MOST_LABELS], tags=sorted(tags, key=str.casefold)[:_MOST_LABELS]
+    )
+
+
 def in_incidents(now: datetime) -> Subquery:
     """``source_id`` and ``incident_id``: the members of open incidents, and those at risk from the same root."""
     member, incident, outlook = tables.incident_member.c, tables.incident.c, tables.outlook.c
@@ -70,6 +94,3 @@ def in_incidents(now: datetime) -> Subquery:
 def ids_at_risk(now: datetime) -> Select[int]:
     query = select(tables.source.c.id).join(tables.outlook, HAS_OUTLOOK)
     return query.where(tables.outlook.c.at_risk, ~has_passed(tables.source.c.deadline, now)).correlate(None)
-
-
-EVERY_SOURCE = Selection()

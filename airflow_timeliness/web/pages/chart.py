@@ -6,7 +6,7 @@ Across is in percent and upwards in pixels, so the chart fits any width while it
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, tzinfo
 from itertools import pairwise
 from math import asinh
 from statistics import median
@@ -15,6 +15,7 @@ from typing import NamedTuple
 from airflow_timeliness.ledger.views.history import ListedDelivery
 from airflow_timeliness.ledger.views.overview import SourceDetail
 from airflow_timeliness.ledger.views.timeline import Timeline
+from airflow_timeliness.web.pages.time_axis import round_times
 
 _TOP, _BOTTOM = 26, 216
 _LABEL_HEIGHT = 24
@@ -95,20 +96,9 @@ class Chart:
         return levels
 
     def ticks(self) -> list[tuple[float, str]]:
-        """Round local times."""
         start, end = (moment.astimezone(self._zone) for moment in (self.timeline.start, self.timeline.end))
-        shortest = (end - start) / _MOST_TIME_TICKS
-        midnight = start.replace(hour=0, minute=0, second=0, microsecond=0)
-        steps = [timedelta(minutes=10), timedelta(hours=4), *map(timedelta, (1, 7, 14))]
-        if step := next((step for step in steps if step >= shortest), None):
-            first = midnight - timedelta(midnight.weekday() if step.days > 1 else 0)
-            moments = [first + step * number for number in range((end - first) // step + 1)]
-            pattern = "{0.day} {0:%b}" if step.days else "{0:%H:%M}"
-        else:
-            months = range(start.year * 12, (end.year + 1) * 12, 2 if shortest.days <= 61 else 6)
-            moments = [midnight.replace(year=month // 12, month=month % 12 + 1, day=1) for month in months]
-            pattern = "{0:%b %Y}"
-        return [(self.x(moment), pattern.format(moment)) for moment in moments if 1 < self.x(moment) < 98]
+        ticks = ((self.x(moment), label) for moment, label in round_times(start, end, _MOST_TIME_TICKS))
+        return [(x, label) for x, label in ticks if 1 < x < 98]
 
 
 def _offset(delivery: ListedDelivery) -> float | None:

@@ -6,25 +6,19 @@ Across is in percent and upwards in pixels, as in the source's chart.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta, tzinfo
-from math import ceil
+from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 
 from airflow_timeliness.ledger.checks.result import WORST_FIRST, CheckResult
 from airflow_timeliness.ledger.checks.wording import gap_time, shown_in
 from airflow_timeliness.ledger.views.checks import MOST_RUNS, Check, CheckRun, Checks
 from airflow_timeliness.ledger.views.history import Delivery
+from airflow_timeliness.web.pages.time_axis import round_times
 
 _MOST_TICKS = 6
 _MOST_GAPS = 10
 _NARROWEST_BAR = 0.4
 _TALLEST_BAR, _FLATTEST_BAR = 44, 3
-_STEPS = [
-    *(timedelta(seconds=number) for number in (1, 5, 15)),
-    *(timedelta(minutes=number) for number in (1, 5, 15, 30)),
-    *(timedelta(hours=number) for number in (1, 2, 3, 6, 12)),
-    *(timedelta(days=number) for number in (1, 2, 7)),
-]
 
 
 class GapBar(NamedTuple):
@@ -58,20 +52,8 @@ class GapAxis:
         return round(100 * (_seconds(moment) - self._from) / ((self._to - self._from) or 1), 2)
 
     def ticks(self) -> list[tuple[float, str]]:
-        """Round local times. The first, and each that starts a day, has the date."""
         first, last = (shown_in(moment, self._zone) for moment in (self._first, self._last))
-        length = timedelta(seconds=_seconds(last) - _seconds(first))
-        fitting = (step for step in _STEPS if step * _MOST_TICKS >= length)
-        step = next(fitting, None) or timedelta(days=ceil(length.days / _MOST_TICKS))
-        midnight = first.replace(hour=0, minute=0, second=0, microsecond=0)
-        offsets = range(ceil((first - midnight) / step), (last.replace(tzinfo=first.tzinfo) - midnight) // step + 1)
-        moments = [midnight + step * offset for offset in offsets]
-        ticks = []
-        for before, moment in zip([None, *moments], moments, strict=False):
-            day = f"{moment.day} {moment:%b}" + (f" {moment.year}" if step.days > 31 else "")
-            clock = "" if step.days else f"{moment:%H:%M:%S}" if step.seconds < 60 else f"{moment:%H:%M}"
-            ticks.append((self._x(moment), clock if before and before.date() == moment.date() else f"{day} {clock}"))
-        return ticks
+        return [(self._x(moment), label) for moment, label in round_times(first, last, _MOST_TICKS)]
 
 
 def _seconds(moment: datetime) -> float:

@@ -27,7 +27,7 @@ def incident_page(page: ThePage, ledger: TheLedger, id: Id, offset: Offset = 0) 
     return page.render(
         "incident.html",
         incident=incident,
-        standing=next(iter(rows), None),
+        open_row=next(iter(rows), None),
         members=sorted(incident.members, key=lambda member: (member.left_at is not None, member.joined_at)),
         drawing=Drawing(incident_picture(ledger, id)),
         offset=offset,

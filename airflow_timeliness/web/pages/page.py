@@ -116,7 +116,7 @@ class Page:
 
     def render(self, template: str, status: int = 200, **values: Any) -> HTMLResponse:
         text = _TEMPLATES.get_template(template).render(values, page=self, status=status)
-        # Our scripts tell by it whether a page can take the place of a form.
+        # By this header, our scripts tell a page from an error, and both from the answer of a proxy or the login.
         headers = _HEADERS | {"Timeliness-Page": "error" if template == "error.html" else "content"}
         # JSON can spell half of a surrogate pair, which UTF-8 cannot.
         return HTMLResponse(text.encode(errors="backslashreplace"), status, headers)

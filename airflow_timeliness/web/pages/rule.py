@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
 from starlette.datastructures import FormData
@@ -40,19 +40,15 @@ def _reader(ledger: Ledger, name: str | None) -> Callable[[str], Rule]:
 
 
 @router.get("/rule")
-def rule_page(
-    page: ThePage, ledger: TheLedger, name: OptionalName = None, view: Literal["form", "text"] = "form"
-) -> Response:
+def rule_page(page: ThePage, ledger: TheLedger, name: OptionalName = None) -> Response:
     """Without a name, for a new source."""
     stored = _NO_VARIABLE if name is None else get_rule(ledger, name)
-    version = _NO_VARIABLE.version if _asks_for_name(name) else stored.version
+    version = NO_VERSION if _asks_for_name(name) else stored.version
     draft = Draft((name or "").strip(), version, stored.text or "", _reader(ledger, name))
     if name is None:
         draft.values = rule_form.values_of(parse_rule({"mode": "daily", "time": "06:00", "timezone": str(page.zone)}))
     elif stored.text or not stored.origin:
         draft.show_as_form()
-    if view == "text":
-        draft.show_as_text()
     return _editor(page, ledger, name, draft)
 
 
@@ -74,7 +70,7 @@ def submit_rule(
     draft.values = rule_form.submitted_values(form) if "mode" in form else None
     action, _, their_version = rule_form.typed_text(form, "action").partition(":")
     if action == "switch_view":
-        draft.show_as_form() if draft.values is None else draft.show_as_text()
+        draft.switch_view()
     if action not in ("save", "replace"):
         return _editor(page, ledger, name, draft)
 

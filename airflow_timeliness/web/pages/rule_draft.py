@@ -38,12 +38,15 @@ class Draft:
         with suppress(RuleError):
             self.values = rule_form.values_of(self._typed_rule())
 
-    def show_as_text(self) -> None:
-        if self.values is not None:
-            keys = rule_form.keys_of(self.values)
-            with suppress(RuleError):
-                keys = self._checked(keys)
-            self.typed, self.values = self._with_form(keys), None
+    def switch_view(self) -> None:
+        """Between the form and the text. A field that is wrong goes into the text as it was typed."""
+        if self.values is None:
+            self.show_as_form()
+            return
+        keys = rule_form.keys_of(self.values)
+        with suppress(RuleError):
+            keys = self._checked(keys)
+        self.typed, self.values = self._with_form(keys), None
 
     def _typed_rule(self) -> Rule:
         return self.read(self.typed or "{}")

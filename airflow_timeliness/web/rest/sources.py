@@ -11,8 +11,8 @@ from airflow_timeliness.ledger.sources import delete
 from airflow_timeliness.ledger.views import overview
 from airflow_timeliness.ledger.views.health import Health, health
 from airflow_timeliness.ledger.views.incident_rows import IncidentRow, list_incident_rows
-from airflow_timeliness.ledger.views.overview import Labels, Overview, OverviewRow, Severity, SourceDetail
-from airflow_timeliness.ledger.views.selection import EVERY_SOURCE
+from airflow_timeliness.ledger.views.overview import Overview, OverviewRow, Severity, SourceDetail
+from airflow_timeliness.ledger.views.selection import EVERY_SOURCE, Labels, labels_in_use
 from airflow_timeliness.web.access import EditorRights, TheLedger
 from airflow_timeliness.web.parameters import PAGE_SIZE, Limit, Name, Offset, Selected, StatusFilter, When, moment
 
@@ -67,4 +67,4 @@ def get_summary(ledger: TheLedger) -> Summary:
 @router.get("/labels")
 def list_labels(ledger: TheLedger) -> Labels:
     """The owners and tags in use: the first thousand of each."""
-    return overview.list_labels(ledger)
+    return labels_in_use(ledger)

@@ -19,8 +19,9 @@ async function refresh() {
   const stale = document.getElementById("stale");
   try {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(REFRESH_SECONDS * 1000) });
-    const isOurs = new URL(response.url).pathname === location.pathname;
-    stale.hidden = isOurs && response.ok;
+    // The login and a proxy's answer are not ours. A page that has gone, or leads on to another, is loaded afresh.
+    const kind = response.headers.get("Timeliness-Page");
+    stale.hidden = kind === "content" || (kind === "error" && response.status === 404);
     if (stale.hidden && !update(await response.text())) location.reload();
   } catch {
     stale.hidden = false;
