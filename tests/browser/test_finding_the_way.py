@@ -154,6 +154,9 @@ def test_late_deliveries_have_a_filter_and_read_in_one_zone(story, visitor):
     expect(why).to_have_count(1)
     expect(why).to_contain_text("After it, the next was due")
     expect(why).not_to_contain_text("UTC")
+    page.locator("#deliveries .subject a").click()
+    expect(page.locator(".description")).to_have_text("1 hour 30 minutes after its deadline.")
+    expect(page.locator(".facts", has_text="time zone of its rule")).to_contain_text("does not also meet the next one")
 
 
 def test_a_months_report_is_named_for_the_readers_days_and_lists_who_was_there(story, visitor):
