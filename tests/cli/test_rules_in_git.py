@@ -123,6 +123,13 @@ def test_rules_that_one_import_replaces_with_a_policy_keep_their_outages(run, lo
         assert (local_world.kinds(name), local_world.standing(source=name).overdue) == (["missed"], True)
 
 
+def test_policies_that_were_imported_as_a_list_are_exported_with_a_line_for_each_key(run, timeliness, local_world):
+    run("import", HEADER + POLICIES)
+    exported = timeliness("export").out
+    assert "\n    rule:\n      mode: daily\n      time: '06:00'\n" in exported
+    assert run("import", exported, "-o", "json").json == []
+
+
 def test_an_export_carries_the_policies_and_what_they_made(run, timeliness, local_world):
     def with_a_dag(world):
         estate = Estate(world)

@@ -54,7 +54,8 @@ def contents_of(
         elif isinstance(entry, entries.Policies):
             if contents.policies is not None:
                 on_error(place.error("The file has policies already. Put all their entries in one list."))
-            contents.policies = entries.as_text(entry.policies)
+            given = entry.policies
+            contents.policies = given if isinstance(given, str) else export_file.as_yaml(given)
         elif isinstance(entry, entries.Header) or not (
             isinstance(entry, entries.End) or isinstance(last, entries.Source | entries.HistoryRow)
         ):

@@ -42,12 +42,17 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
+def as_yaml(values: object) -> str:
+    """A line for each key, which reads and diffs well."""
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=MAX_YAML_CHARS)
+
+
 def write(entry: Entry, file: IO[str]) -> None:
     values = entry.model_dump(mode="json", exclude_defaults=True)
     if isinstance(entry, Source) and len(entry.skips) > _MOST_SKIPS_AS_YAML:
         file.write(f"--- {json.dumps(values)}\n")
     elif isinstance(entry, Header | Policies | Source):
-        yaml.dump(values, file, _Dumper, explicit_start=True, sort_keys=False, allow_unicode=True, width=MAX_YAML_CHARS)
+        file.write(f"---\n{as_yaml(values)}")
     else:
         file.write(f"--- {json.dumps({'row': _ROW_NAMES[type(entry)]} | values)}\n")
 
