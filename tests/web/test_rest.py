@@ -73,6 +73,10 @@ def test_downloads_cover_their_period_to_the_end_of_its_last_day(op, local_world
     ] == [(name, "2026-01-06T05:00:00+00:00", "In Time", "42"), (name, "2026-01-07T23:00:00+00:00", "Delayed", "42")]
     [tally] = rows_of(op.get(f"{API}/report.csv", params=query))
     assert (tally["on_time_share"], tally["outage_seconds"]) == ("0.5", str(17 * 3600))
+    assert ",".join(tally).startswith(
+        "source,owner,tags,rule,start,end,on_time_share,in_time,delayed,not_tracked,outages,outage_seconds,"
+        "longest_outage_seconds,"
+    )
     assert op.get(f"{API}/deliveries.csv", params=ORDERS).status_code == 404
 
 

@@ -25,16 +25,17 @@ _DEADLINES_MET = func.coalesce(_delivery.deadlines_met, case((_MOVED_THE_DEADLIN
 
 
 class Tally(BaseModel):
+    # The CSV has its columns in this order, and spreadsheets read them by position. So a new field goes last.
     in_time: int = 0
     delayed: int = 0
     not_tracked: int = 0
+    outages: int = Field(default=0, description="Those that overlap the period, unless they were withdrawn.")
+    outage_seconds: float = Field(default=0, description="Within the period.")
+    longest_outage_seconds: float = Field(default=0, description="Within the period.")
     deadlines_met: float = Field(
         default=0, description="A delivery that only moves a deadline a little meets part of one."
     )
     deadlines_missed: int = Field(default=0, description="Every deadline inside an outage.")
-    outages: int = Field(default=0, description="Those that overlap the period, unless they were withdrawn.")
-    outage_seconds: float = Field(default=0, description="Within the period.")
-    longest_outage_seconds: float = Field(default=0, description="Within the period.")
 
     @computed_field  # type: ignore[prop-decorator]
     @property
