@@ -13,7 +13,7 @@ from sqlalchemy import select
 from airflow_timeliness.ledger.causes import outlooks
 from airflow_timeliness.ledger.causes.atlas import Atlas, current_atlas
 from airflow_timeliness.ledger.causes.facts import read_facts
-from airflow_timeliness.ledger.causes.in_question import Seen
+from airflow_timeliness.ledger.causes.in_question import Activity, Seen
 from airflow_timeliness.ledger.causes.outlooks import Stored
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads
@@ -57,18 +57,23 @@ def look_for_risks(ledger: Ledger, now: datetime, *, alerts_are_waiting: bool) -
     examiner = ledger.kept(Examiner)
     examiner.unanswered = [*examiner.unanswered, now][:_MOST_UNANSWERED]
 
-    def look() -> None:
-        changes, seen = _risks(ledger, examiner.seen, now)
+    def look(seen: Seen, activity: Activity) -> None:
+        changes, seen = _risks(ledger, seen, activity, now)
         if changes:
             outlooks.store(ledger, changes)
         examiner.seen, examiner.unanswered = seen, []
 
-    seconds = examiner.seconds_with_alerts_waiting if alerts_are_waiting else examiner.seconds
-    _run_in_thread(look, examiner.looking_for_risks, seconds, queue=False)
-    unanswered = examiner.unanswered
-    if len(unanswered) == _MOST_UNANSWERED and now - unanswered[0] > _TRUSTED_FOR:
-        examiner.seen = Seen()
-        outlooks.forget_all(ledger)
+    seen, seconds = examiner.seen, examiner.seconds_with_alerts_waiting if alerts_are_waiting else examiner.seconds
+    try:
+        if activity := _reason_to_look(ledger, seen, now):
+            _run_in_thread(lambda: look(seen, activity), examiner.looking_for_risks, seconds, queue=False)
+        else:
+            examiner.unanswered = []
+    finally:
+        unanswered = examiner.unanswered
+        if len(unanswered) == _MOST_UNANSWERED and now - unanswered[0] > _TRUSTED_FOR:
+            examiner.seen = Seen()
+            outlooks.forget_all(ledger)
 
 
 def _run_in_thread(work: Callable[[], None], turn: Lock, seconds: float, *, queue: bool) -> None:
@@ -116,11 +121,13 @@ def _explained(tx: Transaction, names: Collection[str], now: datetime) -> Change
 
 
 @reads
-def _risks(tx: Transaction, seen: Seen, now: datetime) -> tuple[Changes, Seen]:
-    activity, stored = seen.activity_since(tx, now), outlooks.stored_outlooks(tx)
-    if (not stored and seen.is_still_quiet(activity, now)) or seen.gives_way_to_discovery(tx, activity, now):
-        return {}, seen
-    atlas = current_atlas(tx)
+def _reason_to_look(tx: Transaction, seen: Seen, now: datetime) -> Activity | None:
+    return seen.reason_to_look(tx, now)
+
+
+@reads
+def _risks(tx: Transaction, seen: Seen, activity: Activity, now: datetime) -> tuple[Changes, Seen]:
+    atlas, stored = current_atlas(tx), outlooks.stored_outlooks(tx)
     names, seen = seen.next_look(atlas, activity, now)
     names.update(atlas.names[id_] for id_ in stored if id_ in atlas.names)
     gone: Changes = dict.fromkeys(id_ for id_ in stored if id_ not in atlas.names)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, exists, func, select
 
 from airflow_timeliness.ledger.airflow import dag_states
 from airflow_timeliness.ledger.causes.atlas import Atlas
@@ -25,7 +25,11 @@ _DISCOVERY_LOOK_EVERY = timedelta(seconds=50)
 
 _source = tables.source.c
 _OVERDUE = select(_source.name).where(has_passed(_source.deadline, bindparam("now")))
-_NEWEST_IDS = select(dag_states.NEWEST_RUN.scalar_subquery(), select(func.max(tables.rule.c.id)).scalar_subquery())
+_LATEST = select(
+    dag_states.NEWEST_RUN.scalar_subquery(),
+    select(func.max(tables.rule.c.id)).scalar_subquery(),
+    exists(select(tables.outlook.c.id)),
+)
 
 
 class Activity(NamedTuple):
@@ -33,6 +37,7 @@ class Activity(NamedTuple):
 
     newest_run: int
     newest_rule: int
+    has_outlooks: bool
     busy_dags: set[str]
     """Those with a run that is unfinished, or new since the last look."""
     trouble: set[Node]
@@ -51,25 +56,32 @@ class Seen:
     calm_until: Mapping[str, datetime] = field(default_factory=dict)
     """When to look again at each source with ``depends_on``, which can come to be at risk while no DAG runs."""
 
-    def activity_since(self, tx: Transaction, now: datetime) -> Activity:
-        newest_run, newest_rule = (id_ or 0 for id_ in tx.db.execute(_NEWEST_IDS).one())
+    def reason_to_look(self, tx: Transaction, now: datetime) -> Activity | None:
+        """What has happened since, or None if another look can wait."""
+        activity = self._activity_since(tx, now)
+        can_wait = self._is_still_quiet(activity, now) or self._gives_way_to_discovery(tx, activity, now)
+        return None if can_wait else activity
+
+    def _activity_since(self, tx: Transaction, now: datetime) -> Activity:
+        newest_run, newest_rule, has_outlooks = (value or 0 for value in tx.db.execute(_LATEST).one())
         busy = dag_states.busy_dags(tx.db, self.activity.newest_run if self.activity else newest_run)
         stalled = {Node("dag", dag_id) for dag_id in dag_states.stalled_dags(tx.db, now)}
         overdue = {Node("source", name) for name in tx.db.scalars(_OVERDUE, {"now": now})}
-        return Activity(newest_run, newest_rule, busy, stalled | overdue)
+        return Activity(newest_run, newest_rule, bool(has_outlooks), busy, stalled | overdue)
 
-    def is_still_quiet(self, activity: Activity, now: datetime) -> bool:
+    def _is_still_quiet(self, activity: Activity, now: datetime) -> bool:
         """Whether it found nothing, and nothing has stirred that did not then, such as the monitor's own runs."""
         if not (self.was_quiet and self.activity and self._is_within(_QUIET_LOOK_EVERY, now)):
             return False
         return (
-            activity.newest_rule == self.activity.newest_rule
+            not activity.has_outlooks
+            and activity.newest_rule == self.activity.newest_rule
             and activity.busy_dags <= self.activity.busy_dags
             and activity.trouble <= self.activity.trouble
             and all(until > now for until in self.calm_until.values())
         )
 
-    def gives_way_to_discovery(self, tx: Transaction, activity: Activity, now: datetime) -> bool:
+    def _gives_way_to_discovery(self, tx: Transaction, activity: Activity, now: datetime) -> bool:
         """Each sweep of a first discovery adds sources, and building the graph for each would slow it down."""
         if self.activity is None or activity.newest_rule == self.activity.newest_rule:
             return False
