@@ -102,7 +102,7 @@ def watch(standalone: subprocess.Popen[bytes], home: Path, url: str) -> None:
                 print(f"{alert.raised_at:%H:%M:%S %Z}  ALERT {alert.kind}: {alert.summary}")
                 if alert.incident_id and not alert.closed_at:
                     incident = get_incident(airflow_ledger(), alert.incident_id)
-                    held_up = f" It holds up {incident.holds_up + 1} sources." if incident.holds_up else ""
+                    held_up = f" {incident.source} holds up {incident.holds_up} sources." if incident.holds_up else ""
                     print(f"{'':14}Why: {incident.cause.text}.{held_up} {incident_url(incident.id)}")
             shown = max(shown, alert.id)
             told.add(news)

@@ -23,7 +23,7 @@ def test_the_demo_plays_its_stories_and_stops_cleanly(tmp_path):
         text = output.read_text()
         alerts = [("at_risk", "dashboard.finance"), ("missed", "partner_feed"), ("missed", "raw.erp")]
         assert sorted(re.findall(r"ALERT (\w+): (\S+)", text)) == alerts, text
-        assert len(re.findall(r"Why: erp_extract.pull failed .* It holds up 5 sources", text)) == 2, text
+        assert len(re.findall(r"Why: erp_extract.pull failed .* raw.erp holds up 4 sources", text)) == 2, text
 
         url, password = re.search(r"Airflow is at (\S+)", text)[1], re.search(r"password (\S+)", text)[1]
         assert httpx.post(f"{url}/auth/token", json={"username": "admin", "password": password}, timeout=60).is_success
