@@ -76,7 +76,8 @@ class Sender:
                 continue
             attempt = _Attempt(self, batch, leased, error=f"No answer within {seconds:.0f} seconds")
             attempt.start()
-            attempt.join(min(seconds / 2, stop_at - time.monotonic()))
+            # One that starts as time runs out still gets a while, or it would count as failed and be sent again.
+            attempt.join(min(seconds / 2, max(stop_at - time.monotonic(), seconds / 4)))
             hangs, error = attempt.is_alive(), attempt.error
             if error is None:
                 self._settle(batch, None)

@@ -3,6 +3,7 @@
 import time
 from datetime import timedelta
 from threading import Event, Lock
+from types import SimpleNamespace
 
 import pytest
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
@@ -146,6 +147,15 @@ def test_a_slow_answer_counts_and_is_not_sent_again(local_world, monitor):
     inbox = Inbox(refuses=lambda _: time.sleep(1.1))
     monitor("5 06:01", more=1, seconds=2, default=inbox)
     assert inbox.told == [("orders", "missed")]
+
+
+def test_a_message_that_starts_as_time_runs_out_is_not_sent_again(local_world, monitor, monkeypatch):
+    names = watch(local_world, 2)
+    inbox = Inbox(refuses=lambda _: time.sleep(0.3))
+    clock = SimpleNamespace(monotonic=lambda: 29.99 if inbox.calls else 0)
+    monkeypatch.setattr("airflow_timeliness.notifications.sender.time", clock)
+    monitor("5 06:01", more=2, seconds=30, default=inbox)
+    assert (inbox.calls, inbox.told) == (2, [(name, "missed") for name in names])
 
 
 def test_alerts_wait_for_the_only_monitor_with_channels(local_world, monitor):
