@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from fractions import Fraction
 
 import pendulum
 
 from airflow_timeliness.common.text import counted, quoted
+from airflow_timeliness.common.times import instant
 
 LONGEST_SPAN = timedelta(days=3660)
 _LONGEST_YEARS = 1000
@@ -57,7 +58,7 @@ class Span:
         if not self.months:
             return moment + self.exact * times
         wall = pendulum.instance(moment.astimezone(zone)).naive().add(months=self.months * times)
-        return zone.convert(datetime.combine(wall.date(), wall.time()).replace(fold=1)).astimezone(UTC)
+        return instant(wall.date(), wall.time(), zone)
 
     @property
     def longest(self) -> timedelta:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from datetime import UTC, datetime, time, tzinfo
+from datetime import UTC, date, datetime, time, tzinfo
 from functools import cache
 from zoneinfo import available_timezones
+
+import pendulum
 
 from airflow_timeliness.common.text import did_you_mean, items, quoted
 
@@ -93,6 +95,11 @@ def read_moment(text: str, zone: tzinfo | None, *, end_of_day: bool = False) -> 
 def moment_text(moment: datetime, zone: tzinfo) -> str:
     local = moment.astimezone(zone)
     return f"{WEEKDAYS[local.weekday()][:3]} {local:%Y-%m-%d %H:%M %Z}"
+
+
+def instant(day: date, clock: time, zone: pendulum.Timezone) -> datetime:
+    """A time that daylight saving skips moves forward by the jump; one that occurs twice is the later one."""
+    return zone.convert(datetime.combine(day, clock).replace(fold=1)).astimezone(UTC)
 
 
 def in_utc(moment: datetime) -> datetime:

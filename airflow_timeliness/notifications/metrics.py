@@ -10,13 +10,13 @@ from airflow_timeliness.notifications.notices import Notice
 from airflow_timeliness.protocol import AlertKind, SweepReport
 
 
-def note_sweep(report: SweepReport, took: timedelta) -> None:
+def measure_sweep(report: SweepReport, took: timedelta) -> None:
     Stats.timing("timeliness.sweep_duration", took)
     Stats.gauge("timeliness.overdue_sources", report.overdue)
     Stats.gauge("timeliness.unsent_alerts", report.unsent)
 
 
-def note_sent(notice: Notice) -> None:
+def measure_message(notice: Notice) -> None:
     """One reading for a message that tells of a missed deadline. For a digest, that is its oldest."""
     alerts = notice.alerts or [notice]
     if missed := [alert.deadline for alert in alerts if alert.kind == AlertKind.MISSED and alert.deadline]:

@@ -69,10 +69,9 @@ def notice_of(alerts: Sequence[LeasedAlert], leased: Leased) -> Notice:
 def _single(alert: LeasedAlert, airflow: str) -> Notice:
     zone = ZoneInfo(alert.timezone)
     last_delivery = moment_text(alert.last_delivered_at, zone) if alert.last_delivered_at else "none yet"
+    cause = alert.cause or ""
     facts = {
-        "Cause": alert.cause not in alert.summary and alert.cause.removeprefix("the cause is ")
-        if alert.cause
-        else None,
+        "Cause": None if cause in alert.summary else cause.removeprefix("the cause is "),
         "Affected": _some(alert.affected),
         "Rule": alert.rule,
         "Last delivery": alert.rule and last_delivery,

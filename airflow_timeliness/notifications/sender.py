@@ -6,7 +6,8 @@ import logging
 import re
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from threading import Thread
 from typing import Any
 from uuid import uuid4
@@ -16,7 +17,7 @@ from airflow_timeliness.hooks.timeliness import TimelinessHook
 from airflow_timeliness.notifications import adapters, pagers
 from airflow_timeliness.notifications.channel import Channel
 from airflow_timeliness.notifications.digests import Batch, in_digests, singly
-from airflow_timeliness.notifications.metrics import note_sent
+from airflow_timeliness.notifications.metrics import measure_message
 from airflow_timeliness.notifications.notices import notice_of
 from airflow_timeliness.protocol import CLOSING_KINDS, PROTOCOL, Lease, Leased, Settle
 
@@ -74,7 +75,7 @@ class Sender:
             batch = _not_held_up(queue.popleft(), held_up, passed_over)
             if not batch:
                 continue
-            attempt = _Attempt(self, batch, leased, error=f"No answer within {seconds:.0f} seconds")
+            attempt = _Attempt(batch, partial(self._send, batch, leased), f"No answer within {seconds:.0f} seconds")
             attempt.start()
             # One that starts as time runs out still gets a while, or it would count as failed and be sent again.
             attempt.join(min(seconds / 2, max(stop_at - time.monotonic(), seconds / 4)))
@@ -102,7 +103,7 @@ class Sender:
                 self._settle(attempt.batch, None)
         return all_sent and not passed_over
 
-    def send(self, batch: Batch, leased: Leased) -> str | None:
+    def _send(self, batch: Batch, leased: Leased) -> str | None:
         """Returns the error, if there is one."""
         try:
             notice = notice_of(batch, leased)
@@ -111,7 +112,7 @@ class Sender:
             log.exception("Could not send to %s, and will try again: %s", self._lease.channel, batch[0].summary)
             return _shareable(error)
         log.info("Sent to %s: %s", self._lease.channel, notice.summary)
-        note_sent(notice)
+        measure_message(notice)
         return None
 
     def _settle(self, batch: Batch, error: str | None, *, was_tried: bool = True) -> None:
@@ -125,13 +126,13 @@ class Sender:
 class _Attempt(Thread):
     """A daemon thread, because a notifier that hangs must not keep the task from ending."""
 
-    def __init__(self, sender: Sender, batch: Batch, leased: Leased, error: str) -> None:
+    def __init__(self, batch: Batch, send: Callable[[], str | None], error_until_answered: str) -> None:
         super().__init__(daemon=True)
-        self._sender, self.batch, self._leased = sender, batch, leased
-        self.error: str | None = error
+        self.batch, self._send = batch, send
+        self.error: str | None = error_until_answered
 
     def run(self) -> None:
-        self.error = self._sender.send(self.batch, self._leased)
+        self.error = self._send()
 
 
 def _not_held_up(batch: Batch, held_up: set[str], passed_over: Batch) -> Batch:

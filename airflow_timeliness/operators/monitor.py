@@ -37,7 +37,7 @@ class MonitorOperator(BaseOperator):
     def execute(self, context: Context) -> None:
         from airflow_timeliness.hooks.timeliness import TimelinessHook
         from airflow_timeliness.notifications.dispatch import dispatch
-        from airflow_timeliness.notifications.metrics import note_sweep
+        from airflow_timeliness.notifications.metrics import measure_sweep
         from airflow_timeliness.protocol import Sweep
 
         hook = TimelinessHook(retry_timeout=_WORK_SECONDS)
@@ -45,7 +45,7 @@ class MonitorOperator(BaseOperator):
         while True:
             began = time.monotonic()
             report = hook.sweep(Sweep(monitor=self.dag_id, channels=list(self.channels)))
-            note_sweep(report, timedelta(seconds=time.monotonic() - began))
+            measure_sweep(report, timedelta(seconds=time.monotonic() - began))
             self.log.info("Raised %d alerts. %d sources are overdue.", report.claimed, report.overdue)
             dispatch(hook, self.dag_id, self.channels, context, seconds=_WORK_SECONDS)
             if report.finished or time.monotonic() > stop_at:

@@ -12,8 +12,8 @@ from typing import Self, TypeVar
 import pendulum
 
 from airflow_timeliness.common.text import listed, quoted
-from airflow_timeliness.common.times import WEEKDAYS, clock_text, in_utc, time_of_day, weekdays
-from airflow_timeliness.rules.calendars import DAY, instant
+from airflow_timeliness.common.times import WEEKDAYS, clock_text, in_utc, instant, time_of_day, weekdays
+from airflow_timeliness.rules.calendars import DAY
 from airflow_timeliness.rules.days_off import DaysOff
 
 MOST_STRETCHES = 50

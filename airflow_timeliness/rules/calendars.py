@@ -11,6 +11,7 @@ from functools import lru_cache
 
 import pendulum
 
+from airflow_timeliness.common.times import instant
 from airflow_timeliness.rules.days_off import DaysOff
 
 DAY = timedelta(days=1)
@@ -77,11 +78,6 @@ class Calendar:
             if self.days_off.is_holiday(day) and falls_on(day):
                 return True
         return False
-
-
-def instant(day: date, clock: time, zone: pendulum.Timezone) -> datetime:
-    """A time that daylight saving skips moves forward by the jump; one that occurs twice is the later one."""
-    return zone.convert(datetime.combine(day, clock).replace(fold=1)).astimezone(UTC)
 
 
 def window_opens(previous: datetime, deadline: datetime, zone: pendulum.Timezone) -> datetime:

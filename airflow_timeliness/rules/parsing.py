@@ -69,10 +69,10 @@ def _from_text(text: str) -> Rule:
 def keys_of(text: str) -> dict[str, Any]:
     """The keys that a rule's text gives, with their values still unchecked."""
     hint = (r"(?i)cron: *[*@]", "Put the cron line in quotes.")
-    return standard_keys(read_text(text, max_chars=MAX_RULE_CHARS, hint=hint))
+    return standard_keys(variable_value(text, max_chars=MAX_RULE_CHARS, hint=hint))
 
 
-def read_text(text: str, *, max_chars: int, hint: tuple[str, str]) -> object:
+def variable_value(text: str, *, max_chars: int, hint: tuple[str, str]) -> object:
     """The value of a Variable. ``hint`` is a pattern for a common slip, and what to say if the text is unreadable."""
     try:
         content = safe_yaml.load(text, max_chars=max_chars)
@@ -81,7 +81,7 @@ def read_text(text: str, *, max_chars: int, hint: tuple[str, str]) -> object:
         raise RuleError({"": f"{error}. {advice}" if re.search(slip, text[:max_chars]) else str(error)}) from None
     if isinstance(content, str) and text.lstrip().startswith('"') and ":" in content:
         # `airflow variables set --json` encodes a text once more.
-        return read_text(content, max_chars=max_chars, hint=hint)
+        return variable_value(content, max_chars=max_chars, hint=hint)
     return content
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from airflow_timeliness.common.text import did_you_mean, items, keyword, quoted
 from airflow_timeliness.rules.layers import Layer
-from airflow_timeliness.rules.parsing import RuleError, check_some_keys, read_text, standard_keys
+from airflow_timeliness.rules.parsing import RuleError, check_some_keys, standard_keys, variable_value
 
 MAX_POLICIES_CHARS = 200_000
 MOST_ENTRIES = 1000
@@ -112,7 +112,9 @@ class Policies:
 
 def entries_of(text: str) -> list[Any]:
     """As typed, and still unchecked."""
-    content = read_text(text, max_chars=MAX_POLICIES_CHARS, hint=(r"(?m)[:\[,-] +\*", "Put each pattern in quotes."))
+    content = variable_value(
+        text, max_chars=MAX_POLICIES_CHARS, hint=(r"(?m)[:\[,-] +\*", "Put each pattern in quotes.")
+    )
     if isinstance(content, Mapping) and "match" in map(keyword, content):
         content = [content]
     if not isinstance(content, list):

@@ -13,11 +13,12 @@ from typing import Any, Self
 
 from airflow_timeliness.common.durations import Span
 from airflow_timeliness.common.text import counted
-from airflow_timeliness.common.times import moment_text
-from airflow_timeliness.rules.calendars import DAY, SHORTEST_DAY, Calendar, instant, window_opens
+from airflow_timeliness.common.times import instant, moment_text
+from airflow_timeliness.rules.calendars import DAY, SHORTEST_DAY, Calendar, window_opens
 from airflow_timeliness.rules.models import CalendarRule
+from airflow_timeliness.schedule.base import Outcome, Schedule
 from airflow_timeliness.schedule.calendar_memory import CalendarMemory
-from airflow_timeliness.schedule.terms import Arrival, Due, Run, Schedule, Skip, Step
+from airflow_timeliness.schedule.terms import Arrival, Due, Run, Skip
 
 _LONGEST_BATCH = timedelta(minutes=5)
 _RUNS_WITH_A_SLOT = ("scheduled", "backfill")
@@ -55,7 +56,7 @@ class CalendarSchedule(Schedule[CalendarMemory]):
 
     def deliver(
         self, pending: Due | None, memory: CalendarMemory, arrival: Arrival, *, after_break: bool
-    ) -> Step[CalendarMemory]:
+    ) -> Outcome[CalendarMemory]:
         delayed = pending is not None and arrival.at > pending.deadline
         due = self._oldest_open(arrival.at, memory) if pending is None or delayed else pending
         if self._overlaps(due):
@@ -71,10 +72,10 @@ class CalendarSchedule(Schedule[CalendarMemory]):
         if not verdict.meets:
             advice = self._advice(arrival.at, period) if verdict.too_early and not late else ""
             memory = memory.model_copy(update={"late_at": arrival.at if late else None})
-            return Step(due, memory, self._reason(due, verdict, delayed=delayed), advice)
+            return Outcome(due, memory, self._reason(due, verdict, delayed=delayed), advice)
         memory = memory.having_met(arrival.at, None if delayed else due.expected_at - arrival.at)
         following = self.advance(due, due.expected_at, memory)
-        return Step(following, memory, self._reason(due, verdict, delayed=delayed), meets_a_slot=True)
+        return Outcome(following, memory, self._reason(due, verdict, delayed=delayed), meets_a_slot=True)
 
     def _verdict(self, arrival: Arrival, period: _Period, memory: CalendarMemory, late: bool) -> _Verdict:
         """``late`` is a Delayed delivery, or one that follows closely on a Delayed one which met no slot."""
@@ -101,7 +102,7 @@ class CalendarSchedule(Schedule[CalendarMemory]):
             return _Verdict(True, "it came near the usual time for that one")
         return _Verdict(False, "it came nearer to the usual time for the one before")
 
-    def _deliver_among_several(self, oldest: Due, memory: CalendarMemory, arrival: Arrival) -> Step[CalendarMemory]:
+    def _deliver_among_several(self, oldest: Due, memory: CalendarMemory, arrival: Arrival) -> Outcome[CalendarMemory]:
         met_ahead = {slot for slot in memory.met_ahead if slot > oldest.expected_at}
         own = self._own_slot(arrival.run)
         due = self._due(own) if own else oldest
@@ -118,7 +119,7 @@ class CalendarSchedule(Schedule[CalendarMemory]):
         still_ahead = tuple(sorted(slot for slot in met_ahead if slot > pending.expected_at))
         memory = memory.model_copy(update={"met_ahead": still_ahead})
         reason, is_own = self._reason(due, verdict), verdict.meets and own is not None
-        return Step(pending, memory, reason, meets_a_slot=verdict.meets, is_for_its_own_slot=is_own)
+        return Outcome(pending, memory, reason, meets_a_slot=verdict.meets, is_for_its_own_slot=is_own)
 
     def _verdict_on_oldest(self, at: datetime, period: _Period) -> _Verdict:
         slot, previous = period.due.expected_at, period.previous.expected_at
@@ -248,8 +249,8 @@ class CalendarSchedule(Schedule[CalendarMemory]):
         waits_from = min(window_opens(previous.expected_at, slot, self.calendar.zone), slot - DAY / 4)
         return moment >= slot or (moment > previous.deadline and moment >= waits_from)
 
-    def share_met(self, pending: Due, step: Step[CalendarMemory], delivered_at: datetime) -> float:
-        return float(step.meets_a_slot)
+    def share_met(self, pending: Due, outcome: Outcome[CalendarMemory], delivered_at: datetime) -> float:
+        return float(outcome.meets_a_slot)
 
     def still_due(self, pending: Due, memory: CalendarMemory) -> Due:
         return self.start(pending.expected_at, memory)

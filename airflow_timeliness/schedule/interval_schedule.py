@@ -11,7 +11,8 @@ import pendulum
 from airflow_timeliness.common.durations import Span
 from airflow_timeliness.rules.active_time import ActiveTime
 from airflow_timeliness.rules.models import TimeBetween
-from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Step
+from airflow_timeliness.schedule.base import Outcome, Schedule
+from airflow_timeliness.schedule.terms import Arrival, Due, Skip
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class IntervalSchedule(Schedule[None]):
     def of(cls, rule: TimeBetween) -> Self:
         return cls(rule.interval, rule.zone, rule.active_time(), rule.in_words("The next one is due within {}") + ".")
 
-    def deliver(self, pending: Due | None, memory: None, arrival: Arrival, *, after_break: bool) -> Step[None]:
-        return Step(self.start(arrival.at, None), None, self.reason)
+    def deliver(self, pending: Due | None, memory: None, arrival: Arrival, *, after_break: bool) -> Outcome[None]:
+        return Outcome(self.start(arrival.at, None), None, self.reason)
 
     def start(self, moment: datetime, memory: None) -> Due:
         return Due(self._intervals_after(moment, 1))

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 from airflow_timeliness.rules.calendars import window_opens
 from airflow_timeliness.rules.models import Learned
+from airflow_timeliness.schedule.base import Outcome, Schedule
 from airflow_timeliness.schedule.learned import Experience, Learner
-from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Step
+from airflow_timeliness.schedule.terms import Arrival, Due
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,10 @@ class LearnedSchedule(Schedule[Experience | None]):
 
     def deliver(
         self, pending: Due | None, memory: Experience | None, arrival: Arrival, *, after_break: bool
-    ) -> Step[Experience | None]:
+    ) -> Outcome[Experience | None]:
         experience = self.learner.observe(memory or Experience(), arrival, after_break=after_break)
         due = self.learner.expect(experience)
-        return Step(due, experience, f"Next expected: {due.explanation}.")
+        return Outcome(due, experience, f"Next expected: {due.explanation}.")
 
     def start(self, moment: datetime, memory: Experience | None) -> Due | None:
         return None if memory is None else self.learner.expect_after(memory, moment)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from airflow_timeliness.rules.models import CalendarRule, Learned, Rule, TimeBetween
+from airflow_timeliness.schedule.base import Schedule
 from airflow_timeliness.schedule.calendar_schedule import CalendarSchedule
 from airflow_timeliness.schedule.interval_schedule import IntervalSchedule
 from airflow_timeliness.schedule.learned_schedule import LearnedSchedule
-from airflow_timeliness.schedule.terms import Schedule
 
 
 def schedule_of(rule: Rule) -> Schedule[Any]:

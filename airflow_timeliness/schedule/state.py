@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from typing import Any, Self
 
 from airflow_timeliness.rules.models import Rule
+from airflow_timeliness.schedule.base import Schedule
 from airflow_timeliness.schedule.events import (
     Escalated,
     Event,
@@ -23,7 +24,7 @@ from airflow_timeliness.schedule.events import (
 )
 from airflow_timeliness.schedule.modes import schedule_of
 from airflow_timeliness.schedule.outage import Ending, Outage
-from airflow_timeliness.schedule.terms import Arrival, Due, Schedule, Skip, Status, has_passed
+from airflow_timeliness.schedule.terms import Arrival, Due, Skip, Status, has_passed
 
 # Nothing is known yet of how long a run takes, and a frequent DAG's may take longer than its period.
 _LEAST_FIRST_MARGIN = timedelta(days=1)
@@ -202,28 +203,33 @@ class SourceState:
 
         status = Status.DELAYED if self.is_overdue(at) else Status.IN_TIME
         arrival, after_break = among_breaks(arrival, last, self.since, skips)
-        step = self.schedule.deliver(self.due, self.memory, arrival, after_break=after_break)
+        outcome = self.schedule.deliver(self.due, self.memory, arrival, after_break=after_break)
         state, open_due = self, self.due
         if status is Status.DELAYED and (outage := self.outage_until(at, skips)):
-            if step.is_for_its_own_slot and now and outage.alerted_at is None:
+            if outcome.is_for_its_own_slot and now and outage.alerted_at is None:
                 # No late arrival will tell of this miss, and no sweep will find it.
                 state, outage = self._alerting(outage, now)
-            ending = Ending.OVERTAKEN if step.is_for_its_own_slot else Ending.DELIVERED
+            ending = Ending.OVERTAKEN if outcome.is_for_its_own_slot else Ending.DELIVERED
             state = replace(state, outage=outage).ending_outage(ending, at, skips)
-            # The closing alert ends a warning too.
+            # The alert that closes the outage also ends its warning.
             state, open_due = replace(state, warned_of=None), outage.uncounted
-        elif step.due.deadline != self.warned_of:
+        elif outcome.due.deadline != self.warned_of:
             state = self._unwarned(at, was_met=True)
-        met = self.schedule.share_met(open_due, step, at) if open_due else 0
+        met = self.schedule.share_met(open_due, outcome, at) if open_due else 0
         latest = max(at, last or at)
         state = replace(
-            state, due=step.due, memory=step.memory, status=status, last_delivered_at=latest, advice=step.advice
+            state,
+            due=outcome.due,
+            memory=outcome.memory,
+            status=status,
+            last_delivered_at=latest,
+            advice=outcome.advice,
         )
         if state.is_overdue(self.since):
             # A delivery can be older than the source, but nothing was due before watching began.
-            state = replace(state, due=self.due or step.due).not_due_before(self.since)
+            state = replace(state, due=self.due or outcome.due).not_due_before(self.since)
         state = state.after_skips(skips)._outage_revised(Ending.WITHDRAWN, now or at, skips)
-        return state, Judgement(at, status, self.due, state.due, step.reason, met)
+        return state, Judgement(at, status, self.due, state.due, outcome.reason, met)
 
     def watched_back_to(self, at: datetime, skips: Sequence[Skip], now: datetime) -> Self:
         """Before a delivery that is reported with its own time: if it is the latest, nothing has come since then.

@@ -44,23 +44,23 @@ class Learner:
         self._by_day = rule.granularity == "day"
         self._latest: _Forecasts | None = None
 
-    def observe(self, experience: Experience, arrival: Arrival, *, after_break: bool = False) -> Experience:
-        """Take in a delivery.
-
-        ``after_break`` says that a skip or a disabled period lay since the one before, so that the span between them
-        is neither a gap nor an error.
-        """
-        return self._observe(experience, arrival, after_break, with_error=True)
-
     def recall(self, arrivals: Sequence[tuple[Arrival, bool]]) -> Experience:
         """Take in a whole history: each delivery with its ``after_break``."""
         experience = Experience()
         forgotten_before = arrivals[-1][0].at - timedelta(days=GAPS_REMEMBERED_DAYS + 7)
         for arrival, after_break in arrivals:
-            experience = self._observe(experience, arrival, after_break, with_error=arrival.at > forgotten_before)
+            is_recent = arrival.at > forgotten_before
+            experience = self.observe(experience, arrival, after_break=after_break, with_error=is_recent)
         return experience
 
-    def _observe(self, experience: Experience, arrival: Arrival, after_break: bool, *, with_error: bool) -> Experience:
+    def observe(
+        self, experience: Experience, arrival: Arrival, *, after_break: bool = False, with_error: bool = True
+    ) -> Experience:
+        """Take in a delivery.
+
+        ``after_break`` says that a skip or a disabled period lay since the one before, so that the span between them
+        is neither a gap nor an error. A gap's error costs a forecast, which ``with_error`` can save.
+        """
         at = max(arrival.at, experience.last_at or arrival.at).astimezone(UTC)
         wall = self.local.wall(at)
         broken = after_break or arrival.is_skipped or experience.break_pending
@@ -75,7 +75,7 @@ class Learner:
         observed = experience.but(
             last_at=at, last_run=run, manual_dates_to_ignore=to_ignore, dag=dag, break_pending=broken
         )
-        # A repair comes when someone gets round to it, so its time says nothing of when the source is due.
+        # A backfill or a re-run is a repair, whose time says nothing of when the source is due.
         # Manual runs count as repairs unless they are all that the source has.
         repair = run_type == "backfill" or (run_type == "manual" and to_ignore > 0) or experience.dag.is_rerun(arrival)
         if repair and experience.dates.lasts:

@@ -1,0 +1,113 @@
+"""What the state machine asks of a mode."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Generic, TypeVar
+
+from airflow_timeliness.schedule.terms import Arrival, Due, Skip
+
+Memory = TypeVar("Memory")
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Memory]):
+    """What a schedule makes of one delivery."""
+
+    due: Due
+    memory: Memory
+    reason: str = ""
+    """Why the delivery did or did not meet a deadline."""
+    advice: str = ""
+    """A change to the rule that this delivery suggests."""
+    meets_a_slot: bool = False
+    """For a calendar. The slot need not be the pending one."""
+    is_for_its_own_slot: bool = False
+    """It meets the open slot for which its run was scheduled, and so makes up for no other."""
+
+
+class Schedule(ABC, Generic[Memory]):
+    """One mode's way to work out deadlines. What it needs of the past travels in its memory."""
+
+    lookback: int
+    """How many of the latest deliveries it takes to work the pending deadline out afresh."""
+    learns = False
+    """Whether a delivery still bears on deadlines long after it, so that a skip over it changes them."""
+
+    @abstractmethod
+    def deliver(self, pending: Due | None, memory: Memory, arrival: Arrival, *, after_break: bool) -> Outcome[Memory]:
+        """Take a delivery. After a break (a skip, or a time of being disabled) the gap before it means nothing."""
+
+    @abstractmethod
+    def start(self, moment: datetime, memory: Memory) -> Due | None:
+        """What is due first when watching starts at the moment, if that can be said."""
+
+    @abstractmethod
+    def advance(self, pending: Due, moment: datetime, memory: Memory) -> Due:
+        """The first slot expected after the moment, if nothing is delivered until then."""
+
+    def first_open(self, pending: Due, moment: datetime, memory: Memory) -> Due:
+        """What is still to be waited for at the moment, when the pending deadline has passed and is given up."""
+        return self.advance(pending, moment, memory)
+
+    @abstractmethod
+    def is_current(self, pending: Due, last_delivered_at: datetime, moment: datetime, memory: Memory) -> bool:
+        """Whether work at the moment should wait for the pending delivery, or make do with the last one."""
+
+    def skip_around(self, pending: Due, now: datetime, memory: Memory) -> Skip:
+        """The span that skips the pending deadline alone.
+
+        It has room on both sides, as a re-run moves a learned expectation a little, and an edit a stated one.
+        """
+        expected_at = pending.expected_at
+        following = self.advance(pending, expected_at, memory)
+        room = min((following.expected_at - expected_at) / 2, timedelta(hours=12))
+        return Skip(max(expected_at - room, min(now, expected_at)), expected_at + room)
+
+    def still_due(self, pending: Due, memory: Memory) -> Due:
+        """The pending deadline, or what takes its place if the same rule no longer has it."""
+        return pending
+
+    def counts_out_of_order(self, pending: Due, delivered_at: datetime) -> bool:
+        """Whether a delivery can still meet a deadline when a later one was recorded before it."""
+        return False
+
+    def time_between(self, earlier: datetime, later: datetime) -> timedelta:
+        """On the rule's clock, which may stop outside its hours."""
+        return later - earlier
+
+    def share_met(self, pending: Due, outcome: Outcome[Memory], delivered_at: datetime) -> float:
+        """How much of a deadline a delivery has met, from 0 to 1, by moving the pending one on.
+
+        Where each delivery sets the next deadline, ten in quick succession meet no more than the last alone would.
+        """
+        moved, ahead = (
+            self.time_between(since, outcome.due.expected_at) for since in (pending.expected_at, delivered_at)
+        )
+        return min(moved / max(ahead, timedelta.resolution), 1) if moved > timedelta(0) else 0
+
+    def recall(self, arrivals: Sequence[tuple[Arrival, bool]]) -> Memory | None:
+        """The memory after these deliveries, each with its ``after_break``, if that is all that they leave behind.
+
+        Where it is, a replay need not work out the deadline after each.
+        """
+        return None
+
+    def completed(self, memory: Memory, replay: Callable[[], Memory]) -> Memory:
+        """A memory that an earlier version wrote, with what it lacks taken from a replay of the history."""
+        return memory
+
+    def due_from(self, memory: Memory, earlier: Schedule[Any]) -> Due | None:
+        """What is due, if the memory that an earlier schedule kept holds for this one. If not, history is replayed."""
+        return None
+
+    @abstractmethod
+    def load(self, stored: Any) -> Memory:
+        """A memory from its JSON value, or an empty one from ``None``."""
+
+    @abstractmethod
+    def dump(self, memory: Memory) -> Any:
+        """A memory as a JSON value."""
