@@ -36,12 +36,14 @@ def test_one_failed_run_among_slow_ones_is_missed_when_its_own_grace_is_over(wor
     assert (world.standing().deadline, tally(world)) == (at("5 17:00"), (10, 1))
 
 
-@pytest.mark.parametrize(("hour", "kinds"), [(6, ["missed", "resolved"]), (1, ["arrived_late"])])
-def test_only_the_run_that_was_missed_arrives_late_also_before_a_sweep(local_world, hour, kinds):
+@pytest.mark.parametrize(
+    ("hour", "kinds", "deadline"), [(6, ["missed", "resolved"], "5 12:00"), (1, ["arrived_late"], "5 07:00")]
+)
+def test_only_the_run_that_was_missed_arrives_late_also_before_a_sweep(local_world, hour, kinds, deadline):
     local_world.watch(SLOW, "5 00:30")
     local_world.deliver("5 06:00:20", task=local_world.run(at("5 00:00") + hour * HOUR))
     local_world.sweep("5 06:00:40")
-    assert (local_world.kinds(), local_world.standing().deadline) == (kinds, at("5 07:00"))
+    assert (local_world.kinds(), local_world.standing().deadline) == (kinds, at(deadline))
     assert all(alert.closed_at for alert in local_world.alerts())
 
 
