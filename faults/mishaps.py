@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from queue import SimpleQueue
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 
 from airflow_timeliness.common.text import counted
 from airflow_timeliness.ledger.alerts.messages import IS_SET_ASIDE
@@ -132,22 +132,26 @@ def lock_the_database(cluster, traffic):
 
 
 def poison_a_source(cluster, traffic):
-    """Its outage's row is damaged so that it cannot be loaded, and every sweep has to look at it."""
+    """Its outage's row is damaged. For a while the database refuses to have it mended, so every sweep fails on it."""
     with cluster.engine.begin() as db:
         its_outage = select(tables.outage).where(_outage.id == _source.outage_id, _source.name == "silent_0")
         outage = db.execute(its_outage).one()
-        mend = tables.outage.update().where(_outage.id == outage.id)
-        db.execute(mend.values(next_expected_at=outage.deadline, next_deadline=None))
+        this = _outage.id == outage.id
+        db.execute(tables.outage.update().where(this).values(next_expected_at=outage.deadline, next_deadline=None))
+        db.execute(text(f"ALTER TABLE timeliness_outage ADD CONSTRAINT poison CHECK (id <> {outage.id}) NOT VALID"))
+    with cluster.engine.begin() as db:
         db.execute(tables.source.update().where(_source.id == outage.source_id).values(wake_at=outage.deadline))
     since = datetime.now(UTC)
     others = (_alert.kind == "missed", _alert.raised_at > since)
     _until(lambda: _count(cluster, *others) >= 10, "other sources' alerts")
-    failures = sum(log.count("'silent_0'") for log in _api_server_logs(cluster))
+    failures = sum(log.count("the source 'silent_0' up to date") for log in _api_server_logs(cluster))
     assert failures, "No sweep stumbled over the source"
     raised = _count(cluster, *others)
     with cluster.engine.begin() as db:
-        db.execute(mend.values(next_expected_at=outage.next_expected_at, next_deadline=outage.next_deadline))
-    return f"sweeps logged {failures} errors over it, and meanwhile told of {raised} other misses"
+        db.execute(text("ALTER TABLE timeliness_outage DROP CONSTRAINT poison"))
+    is_whole = _outage.next_expected_at.is_(None) == _outage.next_deadline.is_(None)
+    _until(lambda: _count(cluster, this, is_whole), "a sweep to mend the outage")
+    return f"sweeps logged {failures} errors over it, meanwhile told of {raised} other misses, and then mended it"
 
 
 def poison_a_message(cluster, traffic):

@@ -63,7 +63,13 @@ def test_a_rule_that_grows_past_the_limit_when_stored_still_works(world):
 
 @pytest.mark.parametrize(
     ("table", "damage"),
-    [(tables.rule, {"body": "{"}), (tables.rule, {"body": '{"mode": "daily"}'}), (tables.source, {"memory": "?"})],
+    [
+        (tables.rule, {"body": "{"}),
+        (tables.rule, {"body": '{"mode": "daily"}'}),
+        (tables.source, {"memory": "?"}),
+        (tables.source, {"deadline": None}),
+        (tables.source, {"expected_at": None}),
+    ],
 )
 def test_a_damaged_row_is_made_again_and_its_source_still_alerts(world, table, damage):
     watch_three(world)
@@ -82,14 +88,56 @@ def test_a_damaged_row_is_made_again_and_its_source_still_alerts(world, table, d
     assert world.kinds("orders") == ["missed", "arrived_late"]
 
 
-def test_an_outage_whose_count_is_damaged_still_ends(local_world):
+DAMAGED_COUNTS = [{"missed": ["damaged"]}, {"next_deadline": None}, {"next_expected_at": None}]
+
+
+def deadlines_missed(world):
+    return get_report(world.ledger, at("5 00:00"), world.now).total.deadlines_missed
+
+
+def spoil(world, table, damage):
+    with world.engine.begin() as db:
+        db.execute(table.update().values(damage))
+
+
+@pytest.mark.parametrize(
+    ("table", "damage"),
+    [
+        *((tables.outage, damage) for damage in DAMAGED_COUNTS),
+        (tables.source, {"deadline": None}),
+        (tables.source, {"last_status": "?"}),
+    ],
+)
+def test_a_source_that_is_damaged_during_an_outage_is_told_once_and_counted_right(local_world, table, damage):
     local_world.watch(DAILY)
-    local_world.sweep("5 06:01")
-    with local_world.engine.begin() as db:
-        db.execute(tables.outage.update().values(missed=["damaged"]))
     local_world.sweep("6 12:00")
+    spoil(local_world, table, damage)
+    local_world.sweep("7 12:00")
+    assert (local_world.standing().deadline, deadlines_missed(local_world)) == (at("5 06:00"), 3)
     local_world.deliver()
-    assert get_report(local_world.ledger, at("5 00:00"), local_world.now).total.deadlines_missed == 2
+    assert (local_world.kinds(), deadlines_missed(local_world)) == (["missed", "arrived_late"], 3)
+
+
+@pytest.mark.parametrize(
+    ("table", "damage"), [*((tables.outage, damage) for damage in DAMAGED_COUNTS), (tables.source, {"memory": "?"})]
+)
+def test_a_damaged_source_can_be_exported_and_imported(local_world, table, damage):
+    local_world.watch(DAILY)
+    local_world.deliver("5 07:00")
+    local_world.sweep("7 12:00")
+    spoil(local_world, table, damage)
+    file, other = exported(local_world), World(local_world.engine)
+    import_file(other.go("7 13:00"), file, by="ada")
+    assert (other.standing().deadline, deadlines_missed(other), other.sweep().claimed) == (at("6 06:00"), 3, 0)
+
+
+def test_an_old_outage_is_counted_though_its_rule_is_damaged(local_world):
+    local_world.watch(DAILY)
+    local_world.deliver("6 07:00")
+    spoil(local_world, tables.rule, {"body": "{"})
+    spoil(local_world, tables.outage, {"missed": None, "is_counted": False})
+    local_world.sweep()
+    assert deadlines_missed(local_world) == 2
 
 
 @pytest.mark.parametrize("step", ["changed_rules", "prune"])

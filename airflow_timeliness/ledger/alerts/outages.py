@@ -14,12 +14,14 @@ _MICROSECOND = timedelta(microseconds=1)
 
 
 def stored_outage(row: Mapping[Any, Any]) -> Outage:
-    deadline, next_expected_at = row["deadline"], row["next_expected_at"]
-    due = Due(row["expected_at"], deadline - row["expected_at"])
+    """Where the count of its deadlines is missing or damaged, that starts again from the first."""
+    due = Due(row["expected_at"], row["deadline"] - row["expected_at"])
+    missed, next_expected_at, next_deadline = _series(row), row["next_expected_at"], row["next_deadline"]
+    has_next = missed and next_expected_at and next_deadline
     return Outage(
         due=due,
-        missed=_series(row["missed"], deadline) or Outage.since(due).missed,
-        uncounted=next_expected_at and Due(next_expected_at, row["next_deadline"] - next_expected_at),
+        missed=missed or Outage.since(due).missed,
+        uncounted=Due(next_expected_at, next_deadline - next_expected_at) if has_next else None,
         alerted_at=row["alerted_at"],
         remind_at=row["remind_at"],
         escalated_at=row["escalated_at"],
@@ -28,25 +30,32 @@ def stored_outage(row: Mapping[Any, Any]) -> Outage:
     )
 
 
-def _series(stored: Any, deadline: datetime) -> tuple[Series, ...]:
-    """Empty if they are not counted yet, or damaged. A count is not worth a source that cannot be loaded."""
+def _series(row: Mapping[Any, Any]) -> tuple[Series, ...]:
     try:
-        return tuple(Series(deadline + start * _MICROSECOND, step * _MICROSECOND, int(n)) for start, step, n in stored)
+        return tuple(
+            Series(row["deadline"] + start * _MICROSECOND, step * _MICROSECOND, int(length))
+            for start, step, length in row["missed"]
+        )
     except (TypeError, ValueError, OverflowError):
         return ()
 
 
-def outage_columns(outage: Outage) -> dict[str, Any]:
+def count_columns(outage: Outage) -> dict[str, Any]:
     deadline, uncounted = outage.due.deadline, outage.uncounted
     return {
-        "expected_at": outage.due.expected_at,
-        "deadline": deadline,
         "missed": [
             [(series.first - deadline) // _MICROSECOND, series.step // _MICROSECOND, series.length]
             for series in outage.missed
         ],
         "next_expected_at": uncounted and uncounted.expected_at,
         "next_deadline": uncounted and uncounted.deadline,
+    }
+
+
+def outage_columns(outage: Outage) -> dict[str, Any]:
+    return count_columns(outage) | {
+        "expected_at": outage.due.expected_at,
+        "deadline": outage.due.deadline,
         "alerted_at": outage.alerted_at,
         "remind_at": outage.remind_at,
         "escalated_at": outage.escalated_at,

@@ -8,13 +8,13 @@ from typing import Any
 
 from sqlalchemy import select
 
-from airflow_timeliness.ledger.alerts.outages import outage_columns, stored_outage
+from airflow_timeliness.ledger.alerts.outages import count_columns, stored_outage
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
 from airflow_timeliness.ledger.sources.lock import locked
 from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.ledger.sources.stored_state import latest_arrivals
-from airflow_timeliness.rules.parsing import stored_rule
+from airflow_timeliness.rules.parsing import RuleError, stored_rule
 from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.state import SourceState
 
@@ -45,13 +45,17 @@ def recount(tx: Transaction, name: str) -> None:
             if states[body].due:
                 state = replace(states[body], due=outage.due, outage=outage)
                 outage = state.outage_until(row["ended_at"], source.skips) or outage
-            counted[row["id"]] = {"missed": outage_columns(outage)["missed"], "is_counted": True}
+            counted[row["id"]] = {"missed": count_columns(outage)["missed"], "is_counted": True}
         tx.update_all(tables.outage, counted)
 
 
 def _state_under(source: LockedSource, body: str, outage: Mapping[Any, Any]) -> SourceState:
     """What a learned schedule knew at the time is gone, so what it knew last stands in for it."""
-    rule = stored_rule(body)
+    try:
+        rule = stored_rule(body)
+    except RuleError:
+        # The rule in force is the best guess for a version that is damaged.
+        return source.state
     if rule.schedule_keys() == source.state.rule.schedule_keys():
         return source.state
     arrivals = latest_arrivals(source.tx, source.id, rule, _AT_ONCE, until=outage["ended_at"])

@@ -61,28 +61,45 @@ class LockedSource:
         self.is_new = stored["rule_id"] == NO_RULE_YET
         self.has_variable: bool = bool(rule and rule["has_variable"])
         self.events: list[Event] = []
-        # Read under the lock, and not before what is already written: then a delivery that lost the race against a
-        # sweep is Delayed, even where two API servers disagree a little. A time far ahead came from a wrong clock.
-        clock, written = stored["valid_from"] if self.is_new else tx.now(), stored["changed_at"]
-        self.now: datetime = written if written and clock < written <= clock + MOST_SKEW else clock
+        self.now = self._read_clock()
         self._version: tuple[Rule, bool] | None = None
-        self._state = SourceState.blank(Learned(), self.now) if self.is_new else self._loaded(rule)
+        self.state = SourceState.blank(Learned(), self.now) if self.is_new else self._loaded(rule)
+
+    def _read_clock(self) -> datetime:
+        """Under the lock, and never a little before the source's last change.
+
+        So a delivery that lost the race against a sweep is Delayed, even where two API servers disagree a little. A
+        change that lies far ahead came from a wrong clock, and is not waited for.
+        """
+        changed_at: datetime | None = self.stored["changed_at"]
+        now: datetime = self.stored["valid_from"] if self.is_new else self.tx.now()
+        return changed_at if changed_at and now < changed_at <= now + MOST_SKEW else now
 
     def _loaded(self, rule_row: Mapping[Any, Any] | None) -> SourceState:
         """A damaged row must not keep the source from being recorded, alerted, mended or deleted."""
-        outage = stored_outage(self.stored_outage) if self.stored_outage else None
         try:
-            state = stored_state(stored_rule(rule_row["body"] if rule_row else ""), self.stored, outage)
-            self._version = state.rule, self.has_variable
+            rule = stored_rule(rule_row["body"] if rule_row else "")
         except Exception:
             log.exception("The stored rule of %r cannot be read. Its Variable is read again.", self.name)
             self.columns |= {"variable_fingerprint": "", "backend_fingerprint": None}
-            return stored_state(STAND_IN_RULE, self.stored, outage)
+            return self._state_without_memory(STAND_IN_RULE)
+        self._version = rule, self.has_variable
+        state = self._state_without_memory(rule)
         try:
             return with_memory(state, self.stored["memory"])
         except Exception:
             log.exception("The stored memory of %r cannot be read. It is made again from the history.", self.name)
             return replace(state, memory=from_history.replayed(state, self.history, self.skips).memory)
+
+    def _state_without_memory(self, rule: Rule) -> SourceState:
+        outage = stored_outage(self.stored_outage) if self.stored_outage else None
+        try:
+            return stored_state(rule, self.stored, outage)
+        except ValueError:
+            log.exception("The stored standing of %r cannot be read. It is made again from the history.", self.name)
+        state = from_history.replayed(SourceState.blank(rule, self.stored["watched_since"]), self.history, self.skips)
+        due = outage.due if outage else state.due if rule.enabled else None
+        return replace(state, due=due, outage=outage, warned_of=self.stored["warned_of"])
 
     @property
     def state(self) -> SourceState:

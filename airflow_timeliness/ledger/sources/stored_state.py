@@ -21,9 +21,11 @@ LONGEST_REACH = 16
 
 
 def stored_state(rule: Rule, stored: Mapping[str, Any], outage: Outage | None = None) -> SourceState:
-    """Without the schedule's memory, which ``with_memory`` adds."""
-    expected_at = stored["expected_at"]
-    due = Due(expected_at, stored["deadline"] - expected_at, stored["explanation"]) if expected_at else None
+    """Without the schedule's memory, which ``with_memory`` adds. Raises a ``ValueError`` if the row is damaged."""
+    expected_at, deadline = stored["expected_at"], stored["deadline"]
+    if (expected_at is None) != (deadline is None):
+        raise ValueError("A source has both expected_at and deadline, or neither.")
+    due = Due(expected_at, deadline - expected_at, stored["explanation"]) if deadline else None
     return replace(
         SourceState.blank(rule, stored["watched_since"]),
         due=due,

@@ -13,11 +13,12 @@ from airflow_timeliness.common.names import POLICIES_KEY, is_valid_name
 from airflow_timeliness.ledger.airflow import variables
 from airflow_timeliness.ledger.airflow.secrets_backend import NoAnswer
 from airflow_timeliness.ledger.airflow.variables import Origin
+from airflow_timeliness.ledger.alerts.outages import count_columns, stored_outage
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, reads, writes
 from airflow_timeliness.ledger.errors import LedgerError
 from airflow_timeliness.ledger.sources.lending import discovery_of, is_watched, lent_to
-from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.lock import locked, unlocked
 from airflow_timeliness.ledger.sources.policies import policies_text
 from airflow_timeliness.ledger.sources.rulebook import rule_of
 from airflow_timeliness.ledger.sources.source import STAND_IN_RULE
@@ -125,7 +126,7 @@ def _history(ledger: Ledger, name: str, warn: Callable[[str], None]) -> Iterator
     for row in _rows(ledger, tables.check_run, source["id"], tables.check_run.c.ran_at <= until):
         yield _entry(entries.CheckRun, row)
     for row in _rows(ledger, tables.outage, source["id"], tables.outage.c.closed_at <= until):
-        yield _entry(entries.Outage, row)
+        yield _entry(entries.Outage, {**row, **count_columns(stored_outage(row))})
     if open_outage:
         yield _entry(entries.Outage, open_outage)
     for row in _rows(ledger, tables.alert, source["id"], tables.alert.c.raised_at <= until):
@@ -145,8 +146,11 @@ def _rule_version(name: str, row: Row, warn: Callable[[str], None]) -> entries.R
 
 @writes
 def _snapshot(tx: Transaction, name: str) -> tuple[Row, Row | None, datetime]:
+    """Read once the source has been saved, which mends what is damaged and would be refused by an import."""
     with locked(tx, name) as source:
-        return source.stored, source.stored_outage, source.now
+        now = source.now
+    saved = unlocked(tx, name) or source
+    return saved.stored, saved.stored_outage, now
 
 
 @reads
