@@ -1,9 +1,10 @@
 """An outage is stored however it is noticed, and whoever heard of it hears of its end."""
 
 from datetime import timedelta
+from threading import current_thread
 
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import event, func, select
 
 from airflow_timeliness import protocol
 from airflow_timeliness.ledger.alerts import outbox
@@ -15,7 +16,7 @@ from airflow_timeliness.ledger.transfer.history_import import import_history
 from airflow_timeliness.ledger.transfer.past_deliveries import PastDelivery
 from airflow_timeliness.ledger.views.report import get_report
 from airflow_timeliness.ledger.views.timeline import get_timeline
-from tests.support.world import DAILY, at
+from tests.support.world import DAILY, World, at
 
 TO_FINANCE = DAILY | {"notify": ["finance"], "asset": "rates"}
 HOURLY = {"mode": "cron", "cron": "0 * * * *"}
@@ -217,3 +218,25 @@ def test_a_deleted_rule_that_an_asset_meets_gives_way_at_the_next_sweep(world):
     world.sweep("5 05:01")
     world.sweep("5 05:02")
     assert (len(world.history()), world.standing().mode) == (1, "learned")
+
+
+def test_a_sweep_needs_no_more_statements_for_more_sources(airflow_engine):
+    def statements(sources):
+        world = World(airflow_engine.execution_options())
+        for number in range(sources):
+            world.set_variable(f"s{number}", DAILY | {"escalate": {"after": "1 hour", "notify": ["boss"]}})
+        world.sweep()
+        with world.engine.begin() as db:
+            db.execute(tables.source.update().values(warned_of=at("5 06:00")))
+        seen = []
+
+        @event.listens_for(world.engine, "before_execute")
+        def note(_db, statement, *_):
+            # The search for causes runs in a thread of its own.
+            seen.extend([statement] if current_thread() is sweeping else [])
+
+        assert world.sweep("5 08:00").claimed == 2 * sources
+        return len(seen)
+
+    sweeping = current_thread()
+    assert statements(12) == statements(2)

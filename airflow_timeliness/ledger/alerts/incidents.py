@@ -6,6 +6,7 @@ gets an incident of its own.
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import Enum, auto
@@ -38,40 +39,43 @@ class Part(Enum):
 
 def place(tx: Transaction, alerts: Sequence[tuple[Row, Part]]) -> None:
     """Fill in the incident and the cause of alerts that are about to be inserted."""
-    if not alerts:
-        return
+    # A source's second alert needs the incident of its first, so all first alerts go before all second ones.
+    rounds = defaultdict(list)
+    earlier: Counter[int] = Counter()
+    for row, part in alerts:
+        rounds[earlier[row["source_id"]]].append((row, part))
+        earlier[row["source_id"]] += 1
+    for one_per_source in rounds.values():
+        _place(tx, one_per_source)
+
+
+def _place(tx: Transaction, alerts: Sequence[tuple[Row, Part]]) -> None:
     source_ids = {row["source_id"] for row, _ in alerts}
     outlooks = _by_source(tx, select(tables.outlook).where(_outlook.source_id.in_(source_ids)))
     members = _by_source(tx, _OPEN_MEMBERS.where(_member.source_id.in_(source_ids)))
     changes: dict[int, Row] = {}
-    joiners: dict[int, tuple[Row, Row]] = {}
+    joiners: list[tuple[Row, Row]] = []
     for row, part in alerts:
         source_id, now = row["source_id"], row["raised_at"]
-        if source_id in joiners:
-            # A second alert of one source needs the incident of the first.
-            tx.update_all(tables.incident_member, changes)
-            _join(tx, [joiners.pop(source_id)])
-            members |= _by_source(tx, _OPEN_MEMBERS.where(_member.source_id == source_id))
         outlook = outlooks.get(source_id)
         outlook = outlook if outlook and outlook["deadline"] == row["deadline"] else None
         member = members.get(source_id)
         row["cause"] = outlook and outlook["cause"]
         if member and (part is Part.MOVES or (part is Part.OPENS and not _stays(member, outlook))):
-            changes[members.pop(source_id)["id"]] = {"left_at": now, "moved": True}
+            changes[member["id"]] = {"left_at": now, "moved": True}
             row["left_incident_id"], member = member["incident_id"], None
         if member is None:
             if part is not Part.CLOSES:
-                joiners[source_id] = row, outlook or _on_its_own(row["source_name"])
+                joiners.append((row, outlook or _on_its_own(row["source_name"])))
             continue
         row["incident_id"] = member["incident_id"]
         if part is Part.OPENS:
             changes[member["id"]] = {"outage_id": row["outage_id"]}
         elif part is Part.CLOSES:
-            changes[member["id"]] = changes.get(member["id"], {}) | {"left_at": now}
+            changes[member["id"]] = {"left_at": now}
             row["cause"] = member["incident_cause"]
-            del members[source_id]
     tx.update_all(tables.incident_member, changes)
-    _join(tx, list(joiners.values()))
+    _join(tx, joiners)
 
 
 def end_finished(tx: Transaction, *conditions: ColumnElement[bool]) -> None:

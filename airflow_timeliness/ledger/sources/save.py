@@ -7,6 +7,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from sqlalchemy import bindparam
+
 from airflow_timeliness.ledger.alerts.create import raise_alerts
 from airflow_timeliness.ledger.alerts.of_events import alert_of, alert_of_warning
 from airflow_timeliness.ledger.alerts.outages import ended_outage_columns, outage_columns
@@ -18,6 +20,11 @@ from airflow_timeliness.ledger.sources.stored_state import past_standing_row, st
 from airflow_timeliness.protocol import AlertKind
 from airflow_timeliness.schedule.events import OutageEnded, WarningEvent
 from airflow_timeliness.schedule.outage import Outage
+
+_alert = tables.alert.c
+_CLOSE = tables.alert.update().where(_alert.closed_at.is_(None))
+_CLOSE_WARNING = _CLOSE.where(_alert.source_id == bindparam("of_source"), _alert.kind == AlertKind.AT_RISK.value)
+_CLOSE_OUTAGE = _CLOSE.where(_alert.outage_id == bindparam("of_outage"))
 
 
 def save(tx: Transaction, sources: Sequence[LockedSource]) -> None:
@@ -35,6 +42,7 @@ def save(tx: Transaction, sources: Sequence[LockedSource]) -> None:
         }
         source.rule_id()
     _save_outages(tx, sources)
+    _close_warnings(tx, sources)
     _raise_alerts(tx, sources)
     _close_alerts_of_ended_outages(tx, sources)
     _save_rows(tx, sources)
@@ -88,13 +96,18 @@ def _outage_rows(source: LockedSource) -> Iterator[_OutageRow]:
             yield row(outage, columns)
 
 
-def _raise_alerts(tx: Transaction, sources: Sequence[LockedSource]) -> None:
-    alert = tables.alert.c
-    for source in sources:
-        if source.stored["warned_of"] not in (None, source.state.warned_of):
-            warning = (alert.source_id == source.id, alert.kind == AlertKind.AT_RISK.value, alert.closed_at.is_(None))
-            tx.db.execute(tables.alert.update().where(*warning).values(closed_at=source.now))
+def _close_warnings(tx: Transaction, sources: Sequence[LockedSource]) -> None:
+    """Before the raising, which may open a source's next warning."""
+    ended = [
+        {"of_source": source.id, "closed_at": source.now}
+        for source in sources
+        if source.stored["warned_of"] not in (None, source.state.warned_of)
+    ]
+    if ended:
+        tx.db.execute(_CLOSE_WARNING, ended)
 
+
+def _raise_alerts(tx: Transaction, sources: Sequence[LockedSource]) -> None:
     alerts = []
     for source in sources:
         state = source.state
@@ -112,16 +125,14 @@ def _raise_alerts(tx: Transaction, sources: Sequence[LockedSource]) -> None:
 
 def _close_alerts_of_ended_outages(tx: Transaction, sources: Sequence[LockedSource]) -> None:
     """After the raising, as an outage can be told and end under one lock."""
-    ended = {
-        event.outage.id: source.now
+    ended = [
+        {"of_outage": event.outage.id, "closed_at": source.now}
         for source in sources
         for event in source.events
-        if isinstance(event, OutageEnded) and event.outage.id and event.outage.alerted_at
-    }
-    alert = tables.alert.c
-    for outage_id, now in ended.items():
-        still_open = (alert.outage_id == outage_id, alert.closed_at.is_(None))
-        tx.db.execute(tables.alert.update().where(*still_open).values(closed_at=now))
+        if isinstance(event, OutageEnded) and event.outage.alerted_at
+    ]
+    if ended:
+        tx.db.execute(_CLOSE_OUTAGE, ended)
 
 
 def _note_change(source: LockedSource) -> datetime:
