@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, Table, exists, select
 
+from airflow_timeliness.ledger.alerts.messages import HAS_WAITING_MESSAGE
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Ledger, Transaction, batches, writes
 from airflow_timeliness.ledger.sources.stored_state import LONGEST_REACH
@@ -15,7 +16,6 @@ _MOST_ROWS_PER_TABLE = 20_000
 # Looking at every table would be a fifth of a sweep that has nothing to do.
 _REST = timedelta(minutes=2)
 _ALERTS_OUTLIVE_THEIR_SOURCE = timedelta(days=1)
-_IS_UNSENT = exists().where(tables.message.c.alert_id == tables.alert.c.id, tables.message.c.sent_at.is_(None))
 
 
 @dataclass
@@ -54,7 +54,7 @@ def _prune(tx: Transaction, trusted_at: datetime) -> None:
     )
     _delete(tx, tables.check_run, run.ran_at < horizon, has_newer | ~still_fails)
     _delete(tx, tables.skip, tables.skip.c.ends_at < horizon)
-    _delete(tx, tables.alert, alert.closed_at < horizon, ~_IS_UNSENT)
+    _delete(tx, tables.alert, alert.closed_at < horizon, ~HAS_WAITING_MESSAGE)
     _delete(tx, tables.outage, tables.outage.c.ended_at < horizon)
     member, incident = tables.incident_member.c, tables.incident.c
     _delete(tx, tables.incident_member, member.left_at < horizon)
@@ -67,7 +67,7 @@ def _prune_deleted_sources(tx: Transaction, horizon: datetime) -> None:
     orphans = select(alert.id, alert.source_name, alert.closed_at).where(alert.source_id.is_(None))
     if not (rows := tx.db.execute(orphans).all()):
         return
-    waiting = {row.source_name for row in tx.db.execute(orphans.where(_IS_UNSENT))}
+    waiting = {row.source_name for row in tx.db.execute(orphans.where(HAS_WAITING_MESSAGE))}
     done = [row.id for row in rows if row.closed_at and row.closed_at < horizon and row.source_name not in waiting]
     for batch in batches(done):
         tx.db.execute(tables.alert.delete().where(alert.id.in_(batch)))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sqlalchemy import exists, select
+from sqlalchemy import select
 
 from airflow_timeliness.common.names import variable_key
 from airflow_timeliness.ledger.airflow import variable_table
 from airflow_timeliness.ledger.airflow.audit_log import audit
 from airflow_timeliness.ledger.airflow.variables import Origin
+from airflow_timeliness.ledger.alerts.messages import HAS_WAITING_MESSAGE
 from airflow_timeliness.ledger.checks.failures import resolve_failures
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import Transaction, batches, writes
@@ -21,13 +22,8 @@ from airflow_timeliness.ledger.sources.rulebook import current_rule_text
 from airflow_timeliness.schedule.outage import Ending
 
 
-@writes
-def delete_source(tx: Transaction, name: str, *, by: str) -> None:
-    """With its history, skips and alerts, and its Variable, from which the next sweep would make it again."""
-    remove(tx, name, by=by)
-
-
 def remove(tx: Transaction, name: str, *, by: str) -> None:
+    """With its history, skips and alerts, and its Variable, from which the next sweep would make it again."""
     if current_rule_text(tx, name).origin is Origin.ENVIRONMENT:
         raise LedgerError(f"The rule of {name!r} comes from the environment. Remove it there first.")
     with locked(tx, name) as source:
@@ -43,11 +39,14 @@ def remove(tx: Transaction, name: str, *, by: str) -> None:
     audit(tx, "source_deleted", by, source=name)
 
 
+delete_source = writes(remove)
+
+
 def _let_unsent_alerts_outlive(tx: Transaction, source_id: int) -> None:
     """Keep them, their rules, and the earlier alerts that say what their channels have heard."""
-    alert, message = tables.alert.c, tables.message.c
+    alert = tables.alert.c
     its = select(alert.id, alert.rule_id, alert.outage_id, alert.closes_id).where(alert.source_id == source_id)
-    unsent = tx.db.execute(its.where(exists().where(message.alert_id == alert.id, message.sent_at.is_(None)))).all()
+    unsent = tx.db.execute(its.where(HAS_WAITING_MESSAGE)).all()
     for batch in batches(unsent):
         of_outages = alert.outage_id.in_({row.outage_id for row in batch})
         kept = [*batch, *tx.db.execute(its.where(of_outages | alert.id.in_({row.closes_id for row in batch})))]

@@ -214,11 +214,6 @@ def refresh_rule(tx: Transaction, name: str) -> None:
         follow_variable(source, sweeping=True)
 
 
-@reads
-def get_rule(tx: Transaction, name: str) -> RuleText:
-    return current_rule_text(tx, name)
-
-
 def current_rule_text(tx: Transaction, name: str) -> RuleText:
     _require_shown(tx, name)
     source = tables.source.c
@@ -230,6 +225,9 @@ def current_rule_text(tx: Transaction, name: str) -> RuleText:
     if variable is None:
         return RuleText(None, None, NO_VERSION)
     return RuleText(variable.text, variable.origin, digest(variable.text or ""))
+
+
+get_rule = reads(current_rule_text)
 
 
 def writable_rule_text(tx: Transaction, name: str) -> RuleText:

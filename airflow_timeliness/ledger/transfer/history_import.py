@@ -67,9 +67,7 @@ class ImportReport:
 
 
 @dataclass(frozen=True)
-class _Destination:
-    """The source as the import found it."""
-
+class _SourceAsFound:
     id: int
     name: str
     state: SourceState
@@ -116,7 +114,7 @@ def import_history(
     if not offered:
         return ImportReport(0, None, None, left_out)
 
-    into = _find_destination(ledger, name)
+    into = _find_source(ledger, name)
     stored = _stored_deliveries(ledger, into.id)
     live_since = next((delivery.at for delivery in stored if not delivery.imported), None)
     too_late = sum(delivery.at >= live_since for delivery in offered) if live_since else 0
@@ -132,14 +130,14 @@ def import_history(
 
 
 @writes
-def _find_destination(tx: Transaction, name: str) -> _Destination:
+def _find_source(tx: Transaction, name: str) -> _SourceAsFound:
     with locked(tx, name, create=True) as source:
         follow_variable(source)
         if error := problem_text(source, Problem.INVALID_RULE):
             raise LedgerError(f"Nothing was imported, as the source's rule is invalid. {error}")
         record_unread(source)
         first_seen_at = source.columns["first_seen_at"]
-        return _Destination(source.id, name, source.state, source.rule_id(), source.skips, first_seen_at)
+        return _SourceAsFound(source.id, name, source.state, source.rule_id(), source.skips, first_seen_at)
 
 
 @reads
@@ -149,7 +147,7 @@ def _stored_deliveries(tx: Transaction, source_id: int) -> list[PastDelivery]:
 
 def _judge_and_store(
     ledger: Ledger,
-    into: _Destination,
+    into: _SourceAsFound,
     new: Sequence[PastDelivery],
     stored: Sequence[PastDelivery],
     by: str,
@@ -190,7 +188,7 @@ def _judge_and_store(
 
 
 def _outages_change_until(
-    into: _Destination, history: Sequence[PastDelivery], last_imported_at: datetime
+    into: _SourceAsFound, history: Sequence[PastDelivery], last_imported_at: datetime
 ) -> datetime | None:
     """Outages that end from this moment on were seen live, and the import has nothing to say about them."""
     if last_imported_at < into.first_seen_at or not into.state.rule.enabled:
@@ -199,7 +197,7 @@ def _outages_change_until(
 
 
 def _note_delivery(
-    batch: _Batch, into: _Destination, delivery: PastDelivery, judgement: Judgement, now: datetime
+    batch: _Batch, into: _SourceAsFound, delivery: PastDelivery, judgement: Judgement, now: datetime
 ) -> None:
     columns = delivery_columns(delivery.arrival, judgement)
     if delivery.id is None:
@@ -217,7 +215,7 @@ def _note_delivery(
 
 
 def _note_standing(
-    batch: _Batch, into: _Destination, state: SourceState, outcomes: str, start: datetime, until: datetime | None
+    batch: _Batch, into: _SourceAsFound, state: SourceState, outcomes: str, start: datetime, until: datetime | None
 ) -> None:
     until = min(until or into.first_seen_at, into.first_seen_at)
     if start < until:
@@ -225,7 +223,7 @@ def _note_standing(
         batch.standings.append(past_standing_row(into.id, standing_columns(state) | standing, until))
 
 
-def _at_start_of_watching(state: SourceState, into: _Destination) -> SourceState:
+def _at_start_of_watching(state: SourceState, into: _SourceAsFound) -> SourceState:
     """Watching carries on from a history that is up to date. After one that has stopped, it starts anew."""
     since = into.watched_since
     was_enabled_later = since > into.first_seen_at
@@ -237,7 +235,7 @@ def _at_start_of_watching(state: SourceState, into: _Destination) -> SourceState
 
 
 @writes
-def _store(tx: Transaction, into: _Destination, batch: _Batch, outages_end: datetime | None) -> None:
+def _store(tx: Transaction, into: _SourceAsFound, batch: _Batch, outages_end: datetime | None) -> None:
     with locked(tx, into.name) as source:
         in_span = [_delivery.delivered_at >= batch.start, *([_delivery.delivered_at < batch.end] if batch.end else [])]
         _require_imported(source, into, len(batch.judged_again), *in_span)
@@ -250,7 +248,7 @@ def _store(tx: Transaction, into: _Destination, batch: _Batch, outages_end: date
         replace_outages(source, batch.outages, batch.start, outages_end)
 
 
-def _require_imported(source: LockedSource, into: _Destination, expected: int, *in_span: ColumnElement[bool]) -> None:
+def _require_imported(source: LockedSource, into: _SourceAsFound, expected: int, *in_span: ColumnElement[bool]) -> None:
     query = select(func.count()).where(_delivery.source_id == source.id, _delivery.imported, *in_span)
     if source.id != into.id or source.tx.db.scalar(query) != expected:
         raise Conflict(f"The history of {source.name!r} changed during the import. Run the import again to finish it.")
@@ -271,7 +269,7 @@ def _replace_standings(tx: Transaction, source_id: int, standings: Sequence[dict
 @writes
 def _finish(
     tx: Transaction,
-    into: _Destination,
+    into: _SourceAsFound,
     oldest: dict[str, Any],
     replayed: SourceState,
     newest_id: int,

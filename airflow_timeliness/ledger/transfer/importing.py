@@ -30,7 +30,7 @@ from airflow_timeliness.ledger.transfer.export_file import Place
 from airflow_timeliness.ledger.transfer.format_1 import with_check_runs, with_outages
 from airflow_timeliness.ledger.transfer.key_changes import KeyChange, policy_changes, rule_changes
 from airflow_timeliness.ledger.transfer.merging import merge_history
-from airflow_timeliness.ledger.transfer.pruning import retire_rule, rules_to_retire
+from airflow_timeliness.ledger.transfer.retiring import retire_rule, rules_to_retire
 from airflow_timeliness.rules.layers import OWN, Layer, merge
 from airflow_timeliness.rules.parsing import keys_of
 from airflow_timeliness.rules.policies import parse_policies

@@ -210,9 +210,9 @@ def _finish(tx: Transaction, merge: _Merge, theirs: entries.PresentStanding, *, 
         _end_own_outage(source, merge)
         their_outage = _insert_open_outage(source, merge.open_outage)
         _link_alerts(source, their_outage, newest_alert)
-        is_behind = bool(own_last and own_last > (their_last or merge.to.first_seen_at))
-        _carry_on(source, merge.their_state(their_outage), is_behind=is_behind)
-        if not is_behind:
+        has_newer_deliveries = bool(own_last and own_last > (their_last or merge.to.first_seen_at))
+        _carry_on(source, merge.their_state(their_outage), has_newer_deliveries=has_newer_deliveries)
+        if not has_newer_deliveries:
             source.columns |= theirs.model_dump(mode="json", include={"outcomes", "last_dag_id", "marks"})
         return added
 
@@ -252,14 +252,14 @@ def _link_alerts(source: LockedSource, their_outage: Outage | None, newest_befor
     db.execute(unlinked.where(_alert.deadline.is_not(None)).values(outage_id=its_outage.scalar_subquery()))
 
 
-def _carry_on(source: LockedSource, theirs: SourceState, *, is_behind: bool) -> None:
+def _carry_on(source: LockedSource, theirs: SourceState, *, has_newer_deliveries: bool) -> None:
     own, now, skips = source.state, source.now, source.skips
-    if theirs.outage and (is_behind or (own.outage and own.outage.alerted_at)):
+    if theirs.outage and (has_newer_deliveries or (own.outage and own.outage.alerted_at)):
         # This Airflow knows better, or has told of an outage itself. Theirs lasted until watching began here.
         ends_at = max(min(source.stored["first_seen_at"], now), theirs.outage.due.deadline)
         source.events += theirs.ending_outage(Ending.RESTARTED, ends_at, skips).events
         theirs = replace(theirs, outage=None)
-    if is_behind:
+    if has_newer_deliveries:
         source.state = from_history.afresh(own, source.history, skips, now)
         return
     continued = from_history.with_rule(theirs, own.rule, source.history, skips, now).skipping(skips, now)
