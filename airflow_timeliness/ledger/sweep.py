@@ -20,7 +20,7 @@ from airflow_timeliness.ledger.sources.changed_rules import ChangedRules, change
 from airflow_timeliness.ledger.sources.one_by_one import OneByOne
 from airflow_timeliness.ledger.sources.policies import follow_policies
 from airflow_timeliness.ledger.sources.rulebook import refresh_rule
-from airflow_timeliness.ledger.sources.set_back import set_back, sources_ahead_of
+from airflow_timeliness.ledger.sources.set_back import set_back_all
 from airflow_timeliness.ledger.views.health import health
 from airflow_timeliness.protocol import Sweep, SweepReport
 from airflow_timeliness.schedule.terms import has_passed
@@ -36,8 +36,7 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
     due = claimable(ledger, now)
     work = OneByOne(ledger, urgent=due)
 
-    if not clock.is_behind:
-        work.run(set_back, sources_ahead_of(ledger, now))
+    clock_problems = set_back_all(work, clock, now)
     work.step("Reading the policies", lambda: follow_policies(ledger), None)
     unchanged = ChangedRules(set(), set(), backend_cursor=0)
     rules = work.step("Reading the rules", lambda: changed_rules(ledger, request.monitor, due), unchanged)
@@ -54,16 +53,14 @@ def sweep(ledger: Ledger, request: Sweep) -> SweepReport:
     work.run(recount, sources_to_recount(ledger), _TIME_TO_TIDY)
     take_in_newcomers(work, request.monitor, has_alerts_to_send=claimed > 0)
     work.report_failures()
-    note_sweep(ledger, request, now, rules.backend_cursor)
+    note_sweep(ledger, request, now, rules.backend_cursor, clock)
     work.step("Removing old history", lambda: prune(ledger, clock.trusted_at), None)
     return SweepReport(
         claimed=claimed,
         overdue=_count_overdue(ledger, now),
         unsent=health(ledger).unsent_alerts,
         finished=not work.left_over,
-        failures=[
-            f"{name}: {error}; see the API server's log" for name, error in (work.failures | work.failed_steps).items()
-        ],
+        failures=[*clock_problems, *work.failures_in_words()],
     )
 
 

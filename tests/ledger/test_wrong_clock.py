@@ -3,12 +3,33 @@
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import select
 
+from airflow_timeliness import protocol
+from airflow_timeliness.ledger.db import tables
+from airflow_timeliness.ledger.db.transactions import system_clock
+from airflow_timeliness.ledger.sweep import sweep
 from airflow_timeliness.ledger.views.report import get_report
 from tests.support.world import DAILY, at
 
 QUARTER_HOURLY = {"mode": "time_between", "interval": "15 minutes"}
 AHEAD = pytest.mark.parametrize("ahead", [timedelta(hours=8), timedelta(days=4000)], ids=["hours", "years"])
+
+
+@pytest.fixture
+def sweep_off_by(world, monkeypatch):
+    """Sweeps on an API server whose clock is wrong, while the database's is right. Returns the failures."""
+
+    def run(error, right):
+        with monkeypatch.context() as patch:
+            patch.setattr("airflow_timeliness.ledger.db.clock.system_clock", lambda: system_clock() + error)
+            return failures_of_sweep(world, right + error)
+
+    return run
+
+
+def failures_of_sweep(world, when):
+    return sweep(world.go(when), protocol.Sweep(monitor="monitor", channels=["default"])).failures
 
 
 def outages(world):
@@ -60,17 +81,60 @@ def test_a_true_outage_stays_one_and_its_reminders_go_on(world, ahead):
     assert get_report(world.ledger, at("1 00:00"), world.now).total.deadlines_missed == 5
 
 
-def test_one_sweep_on_a_clock_that_is_behind_rewrites_nothing(world):
+def test_a_host_whose_clock_stays_behind_rewrites_nothing_and_says_so(world):
+    world.watch(DAILY | {"grace": "10 minutes"})
+    for hour in range(1, 10):
+        world.sweep(f"5 {hour:02}:00", channels=[])
+        if hour in (7, 8):
+            world.deliver()
+    before = world.history(), world.alerts(), world.standing(), world.standing(as_of="5 06:30")
+    for minute in range(12):
+        [failure] = failures_of_sweep(world, f"5 03:{minute:02}")
+        assert "behind" in failure
+    world.sweep("5 09:00")
+    assert (world.history(), world.alerts(), world.standing(), world.standing(as_of="5 06:30")) == before
+    assert world.sweep("6 06:11").claimed == 1
+
+
+def test_a_clock_behind_the_databases_rewrites_nothing_even_after_a_pause_of_the_monitor(world, sweep_off_by):
     world.watch(DAILY)
-    for moment in ("5 05:00", "6 07:00"):
-        world.deliver(moment)
-    for minute in range(0, 24 * 60, 50):
-        world.sweep(at("6 07:00") + timedelta(minutes=minute))
-    before = world.history(), world.alerts(), world.standing()
-    right = world.now
-    world.sweep("5 01:00")
-    world.sweep(right)
-    assert (world.history(), world.kinds(), world.standing()) == (before[0], [a.kind for a in before[1]], before[2])
+    world.deliver("7 05:00")
+    assert all(sweep_off_by(timedelta(hours=-3), at(f"7 05:0{minute}")) for minute in range(1, 4))
+    world.sweep("7 05:04")
+    assert [row.delivered_at for row in world.history()] == [at("7 05:00")]
+
+
+@AHEAD
+def test_a_clock_that_was_long_ahead_of_the_databases_is_believed_once_it_is_right(world, sweep_off_by, ahead):
+    world.watch(QUARTER_HOURLY, "5 11:50")
+    for hour in range(12, 16):
+        sweep_off_by(ahead, at(f"5 {hour}:00"))
+    world.deliver()
+    world.sweep("5 15:01")
+    assert (world.standing().deadline, world.sweep("5 15:17").claimed) == (at("5 15:16"), 1)
+
+
+@AHEAD
+def test_a_host_that_was_ahead_is_believed_after_as_long_as_it_was_wrong(local_world, ahead):
+    world = local_world
+    world.watch(QUARTER_HOURLY, "5 11:59")
+    for minute in ("00", "10"):
+        world.sweep(at(f"5 12:{minute}") + ahead)
+    world.deliver()
+    assert failures_of_sweep(world, "5 12:11")
+    world.sweep("5 12:20")
+    assert (world.standing().deadline, world.sweep("5 12:36").claimed) == (at("5 12:35"), 1)
+
+
+def test_a_check_and_an_incident_that_were_stored_ahead_are_set_back(local_world):
+    world = local_world
+    world.watch(QUARTER_HOURLY, "5 11:50")
+    world.sweep("9 12:00")
+    world.deliver(checks=[{"name": "gaps", "status": "pass"}])
+    world.sweep("5 11:51")
+    with world.engine.connect() as db:
+        moments = (tables.check_run.c.ran_at, tables.incident_member.c.joined_at, tables.incident_member.c.left_at)
+        assert [db.scalar(select(column)) for column in moments] == [world.now] * 3
 
 
 def test_pruning_waits_after_a_jump_and_then_catches_up(local_world):

@@ -27,7 +27,7 @@ def claimable(tx: Transaction, now: datetime) -> dict[str, int]:
 
 def claim_all(work: OneByOne, due: Mapping[str, int], now: datetime) -> int:
     """Returns how many alerts were raised."""
-    waiting = {name: id_ for name, id_ in due.items() if not work.is_behind(name)}
+    waiting = {name: id_ for name, id_ in due.items() if not work.is_unfinished(name)}
     raised = []
 
     def claim(ledger: Ledger, *names: str) -> None:

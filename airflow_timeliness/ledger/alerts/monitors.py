@@ -14,7 +14,7 @@ from airflow_timeliness.ledger.alerts.messages import (
     LONGEST_PAUSE_IF_SET_ASIDE,
 )
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.clock import MOST_SKEW_OF_SWEEPS
+from airflow_timeliness.ledger.db.clock import MOST_SKEW_OF_SWEEPS, ClockReading
 from airflow_timeliness.ledger.db.transactions import Transaction, writes
 from airflow_timeliness.protocol import Lease, Sweep
 from airflow_timeliness.rules.models import DEFAULT_CHANNEL
@@ -33,9 +33,9 @@ _IS_ANY_AHEAD = select(
 
 
 @writes
-def note_sweep(tx: Transaction, request: Sweep, now: datetime, backend_cursor: int) -> None:
+def note_sweep(tx: Transaction, request: Sweep, now: datetime, backend_cursor: int, clock: ClockReading) -> None:
     monitors = _locked_channels(tx)
-    _pull_back_future_times(tx)
+    _pull_back_future_times(tx, clock)
     this = _monitor.dag_id == request.monitor
     last = tx.db.execute(select(_monitor.swept_at, _monitor.sweeping_since).where(this)).first()
     since = last.sweeping_since if last and now - last.swept_at <= STALE_AFTER else now
@@ -52,7 +52,7 @@ def note_sweep(tx: Transaction, request: Sweep, now: datetime, backend_cursor: i
         tx.db.execute(tables.message.update().where(IS_WAITING).values(sent_at=now, sent_through=None, error=None))
 
 
-def _pull_back_future_times(tx: Transaction) -> None:
+def _pull_back_future_times(tx: Transaction, clock: ClockReading) -> None:
     """A clock that was ahead has left times that would hold up messages, and keep a stopped monitor looking alive."""
     now = tx.now()
     future = now + MOST_SKEW_OF_SWEEPS
@@ -60,7 +60,8 @@ def _pull_back_future_times(tx: Transaction) -> None:
         return
     monitors, messages = tables.monitor.update(), tables.message.update()
     tx.db.execute(monitors.where(_monitor.swept_at > future).values(swept_at=now, sweeping_since=now))
-    tx.db.execute(messages.where(_message.sent_at > future).values(sent_at=now))
+    if not clock.behind_by:
+        tx.db.execute(messages.where(_message.sent_at > future).values(sent_at=now))
     for which, pause in ((IS_WAITING & ~IS_SET_ASIDE, LONGEST_PAUSE), (IS_SET_ASIDE, LONGEST_PAUSE_IF_SET_ASIDE)):
         tx.db.execute(messages.where(which, _message.send_after > future + pause).values(send_after=now))
     tx.db.execute(messages.where(IS_WAITING, _message.leased_until > future + LEASE).values(leased_until=None))

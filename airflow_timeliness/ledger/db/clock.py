@@ -1,4 +1,8 @@
-"""How far the clock can be believed. One wrong reading must not delete history, or rewrite it."""
+"""How far the clock can be believed. A wrong one must not delete history, or rewrite it.
+
+By its readings alone, a clock that has fallen behind looks like one that was ahead and has been put right. So the
+database's clock is a second witness, and a time that both have run through is never taken back.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from typing import NamedTuple
 from sqlalchemy import func, select
 
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.transactions import Transaction, writes
+from airflow_timeliness.ledger.db.transactions import Transaction, system_clock, writes
 
 MOST_SKEW = timedelta(minutes=2)
 """By how much the clocks of two API servers may disagree before one counts as wrong."""
@@ -17,26 +21,32 @@ MOST_SKEW_OF_SWEEPS = timedelta(minutes=1)
 MOST_SKEW_OF_REPORTS = timedelta(seconds=30)
 """A delivery that is dated up to so far ahead is taken to have come now. Beyond that, it is refused."""
 _JUMP = timedelta(hours=1)
-_LAST_READING = select(tables.clock)
+_DATABASE_TIME = func.now(type_=tables.Moment())
+_LAST_READING = select(tables.clock, _DATABASE_TIME.label("database_time"))
 
 
 class ClockReading(NamedTuple):
     trusted_at: datetime
     """A moment that has surely come. It follows no jump, and catches up afterwards at twice the speed."""
-    is_behind: bool
-    """The clock is back in a time that sweeps have already been through."""
+    behind_by: timedelta
+    """How far the clock is behind the database's, or behind a time that sweeps have been through. Zero if it is not."""
 
 
 @writes
 def check_clock(tx: Transaction, now: datetime) -> ClockReading:
     last = tx.db.execute(_LAST_READING).first()
+    database_time = last.database_time if last else tx.db.scalar(select(_DATABASE_TIME))
+    database_now = now + _beyond_skew(database_time - system_clock())
     if last is None:
-        trusted_at = min(now, tx.db.scalar(select(func.max(tables.delivery.c.delivered_at))) or now)
+        trusted_at = min(now, database_now, tx.db.scalar(select(func.max(tables.delivery.c.delivered_at))) or now)
         tx.insert_first(tables.clock, id=1, read_at=now, trusted_at=trusted_at)
-        return ClockReading(trusted_at, is_behind=False)
-    elapsed = now - last.read_at
-    gain = 2 * elapsed if timedelta(0) < elapsed <= _JUMP else timedelta(0)
-    # A clock that stays behind may be the right one, so the trusted time goes back to it by an hour per sweep.
-    trusted_at = min(last.trusted_at + gain, max(now, last.trusted_at - _JUMP))
-    tx.update_all(tables.clock, {last.id: {"read_at": now, "trusted_at": trusted_at}})
-    return ClockReading(min(trusted_at, now), is_behind=now < trusted_at - MOST_SKEW)
+    else:
+        elapsed = now - last.read_at
+        gain = 2 * elapsed if timedelta(0) < elapsed <= _JUMP else timedelta(0)
+        trusted_at = max(last.trusted_at, min(last.trusted_at + gain, now, database_now))
+        tx.update_all(tables.clock, {last.id: {"read_at": now, "trusted_at": trusted_at}})
+    return ClockReading(min(trusted_at, now), behind_by=_beyond_skew(max(now, trusted_at, database_now) - now))
+
+
+def _beyond_skew(difference: timedelta) -> timedelta:
+    return difference if abs(difference) > MOST_SKEW else timedelta(0)

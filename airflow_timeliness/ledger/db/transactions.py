@@ -30,21 +30,19 @@ THREE_YEARS = timedelta(days=1096)
 _ABANDONED_AFTER = "60s"
 
 
-def _system_clock() -> datetime:
+def system_clock() -> datetime:
     return datetime.now(UTC)
 
 
 @dataclass
 class Ledger:
     engine: Engine
-    clock: Callable[[], datetime] = _system_clock
+    clock: Callable[[], datetime] = system_clock
     retention: timedelta = THREE_YEARS
     secrets_backend: SecretsBackend | None = None
     reader: Reader | None = None
     """Set on the copy that serves one request of a user."""
     is_migrated: bool = field(default=False, init=False)
-    rules_in_step: object = field(default=None, init=False)
-    """The checksum with which a sweep last found no rule changed."""
     _kept: dict[type, Any] = field(default_factory=dict, init=False)
 
     def kept(self, kind: type[Item]) -> Item:

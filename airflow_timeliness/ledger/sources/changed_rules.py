@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import timedelta
 from itertools import chain
 from typing import NamedTuple
@@ -28,6 +29,12 @@ class ChangedRules(NamedTuple):
     backend_cursor: int
 
 
+@dataclass
+class _InStep:
+    checksum: object = None
+    """The one with which a sweep last found no rule changed."""
+
+
 def changed_rules(ledger: Ledger, monitor: str, urgent: Collection[str]) -> ChangedRules:
     in_backend, cursor = _changed_in_backend(ledger, monitor, urgent)
     listed, undecryptable = _changed_in_listing(ledger)
@@ -37,14 +44,14 @@ def changed_rules(ledger: Ledger, monitor: str, urgent: Collection[str]) -> Chan
 @reads
 def _changed_in_listing(tx: Transaction) -> tuple[set[str], set[str]]:
     checksum = variables.checksum(tx)
-    if checksum and checksum == tx.ledger.rules_in_step:
+    if checksum and checksum == tx.ledger.kept(_InStep).checksum:
         return set(), set()
     seen: dict[str, str | None] = dict(tx.db.execute(select(_source.name, _source.variable_fingerprint)).all())
     listed = variables.fingerprints(tx, seen)
     changed = {name for name in chain(seen, listed) if not variables.is_unchanged(seen.get(name), listed.get(name))}
     # Taken twice, as what was read in between may be newer than the first.
     if not changed and checksum == variables.checksum(tx):
-        tx.ledger.rules_in_step = checksum
+        tx.ledger.kept(_InStep).checksum = checksum
     return changed, variables.undecryptable(tx, changed)
 
 

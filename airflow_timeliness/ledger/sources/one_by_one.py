@@ -32,7 +32,7 @@ class OneByOne:
     """The kind of error, by source. Its text may hold a rule or SQL, so that goes to the log alone."""
     failed_steps: dict[str, str] = field(default_factory=dict)
 
-    def is_behind(self, name: str) -> bool:
+    def is_unfinished(self, name: str) -> bool:
         """Whether work on the source is still to be done, so that it is too early to call it late."""
         return name in self.left_over or name in self.busy
 
@@ -72,10 +72,15 @@ class OneByOne:
             self.failed_steps[what] = type(error).__name__
             return otherwise
 
+    def failures_in_words(self) -> list[str]:
+        return [
+            f"{what}: {error}; see the API server's log" for what, error in (self.failures | self.failed_steps).items()
+        ]
+
     def report_failures(self) -> None:
         """Raise the new ones, and clear those that are over. Whatever failed is tried again by every sweep."""
         known = sources_with(self.ledger, Problem.FAILURE)
-        mended = {name for name in known - self.failures.keys() if not self.is_behind(name)}
+        mended = {name for name in known - self.failures.keys() if not self.is_unfinished(name)}
         new = self.failures.keys() - known
         self.run(lambda ledger, name: _note_failure(ledger, name, self.failures.get(name)), mended | new)
 

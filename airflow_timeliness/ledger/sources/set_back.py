@@ -7,10 +7,12 @@ from datetime import datetime
 
 from sqlalchemy import bindparam, select
 
+from airflow_timeliness.common.durations import duration_text
 from airflow_timeliness.ledger.db import tables
-from airflow_timeliness.ledger.db.clock import MOST_SKEW
+from airflow_timeliness.ledger.db.clock import MOST_SKEW, ClockReading
 from airflow_timeliness.ledger.db.transactions import Transaction, reads, writes
 from airflow_timeliness.ledger.sources.lock import locked
+from airflow_timeliness.ledger.sources.one_by_one import OneByOne
 from airflow_timeliness.ledger.sources.source import LockedSource
 from airflow_timeliness.schedule import from_history
 from airflow_timeliness.schedule.outage import Ending
@@ -30,19 +32,33 @@ _PAST_MOMENTS = {
         "withdrawn_at",
     ),
     tables.alert: ("raised_at", "closed_at", "acknowledged_at", "last_delivered_at"),
+    tables.incident_member: ("joined_at", "left_at"),
+    tables.check_run: ("ran_at",),
     tables.skip: ("declared_at", "cancelled_at"),
     tables.rule: ("seen_at",),
 }
 """When things happened. None can lie ahead, and the present is the best guess for one that does."""
 
 
+def set_back_all(work: OneByOne, clock: ClockReading, now: datetime) -> list[str]:
+    """On a clock that is behind, the stored times may be the right ones. They stay, and the problem is returned."""
+    ahead = _sources_ahead_of(work.ledger, now)
+    if ahead and clock.behind_by:
+        return [
+            f"The API server's clock is {duration_text(clock.behind_by)} behind that of the database or of earlier "
+            "sweeps, so misses may be told late"
+        ]
+    work.run(_set_back, ahead)
+    return []
+
+
 @reads
-def sources_ahead_of(tx: Transaction, now: datetime) -> list[str]:
+def _sources_ahead_of(tx: Transaction, now: datetime) -> list[str]:
     return list(tx.db.scalars(_CHANGED_AFTER, {"moment": now + MOST_SKEW}))
 
 
 @writes
-def set_back(tx: Transaction, name: str) -> None:
+def _set_back(tx: Transaction, name: str) -> None:
     with locked(tx, name) as source:
         now, state = source.now, source.state
         _set_back_history(source)
