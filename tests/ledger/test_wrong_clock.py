@@ -1,5 +1,6 @@
 """Once the clock is right, so are the deadlines, and no history is lost."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -8,6 +9,7 @@ from sqlalchemy import select
 from airflow_timeliness import protocol
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.transactions import system_clock
+from airflow_timeliness.ledger.sources.rulebook import set_rule
 from airflow_timeliness.ledger.sweep import sweep
 from airflow_timeliness.ledger.views.report import get_report
 from tests.support.world import DAILY, at
@@ -117,13 +119,26 @@ def test_a_clock_that_was_long_ahead_of_the_databases_is_believed_once_it_is_rig
 @AHEAD
 def test_a_host_that_was_ahead_is_believed_after_as_long_as_it_was_wrong(local_world, ahead):
     world = local_world
-    world.watch(QUARTER_HOURLY, "5 11:59")
+    world.watch(QUARTER_HOURLY, "5 10:00")
+    for moment in ("5 11:00", "5 11:59"):
+        world.sweep(moment)
     for minute in ("00", "10"):
         world.sweep(at(f"5 12:{minute}") + ahead)
     world.deliver()
     assert failures_of_sweep(world, "5 12:11")
     world.sweep("5 12:20")
     assert (world.standing().deadline, world.sweep("5 12:36").claimed) == (at("5 12:35"), 1)
+
+
+@pytest.mark.parametrize("has_source_before", [False, True])
+def test_a_first_sweep_on_a_clock_that_is_ahead_holds_nothing_up(local_world, has_source_before):
+    world = local_world
+    if has_source_before:
+        set_rule(world.go("5 11:00"), "other", json.dumps(DAILY), by="ada")
+    world.watch(QUARTER_HOURLY, "2036-01-01")
+    world.deliver("5 11:59", source="other")
+    world.sweep("5 12:00")
+    assert world.standing().deadline == at("5 12:15")
 
 
 def test_a_check_and_an_incident_that_were_stored_ahead_are_set_back(local_world):

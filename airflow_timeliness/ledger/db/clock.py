@@ -22,6 +22,7 @@ MOST_SKEW_OF_REPORTS = timedelta(seconds=30)
 """A delivery that is dated up to so far ahead is taken to have come now. Beyond that, it is refused."""
 _JUMP = timedelta(hours=1)
 _DATABASE_TIME = func.now(type_=tables.Moment())
+_SPAN_OF_SOURCES = select(func.min(tables.source.c.first_seen_at), func.max(tables.source.c.changed_at))
 _LAST_READING = select(tables.clock, _DATABASE_TIME.label("database_time"))
 
 
@@ -35,16 +36,23 @@ class ClockReading(NamedTuple):
 @writes
 def check_clock(tx: Transaction, now: datetime) -> ClockReading:
     last = tx.db.execute(_LAST_READING).first()
-    database_time = last.database_time if last else tx.db.scalar(select(_DATABASE_TIME))
+    database_time = last.database_time if last else tx.db.scalars(select(_DATABASE_TIME)).one()
     database_now = now + _beyond_skew(database_time - system_clock())
+    surely_come = min(now, database_now)
     if last is None:
-        trusted_at = min(now, database_now, tx.db.scalar(select(func.max(tables.delivery.c.delivered_at))) or now)
-        tx.insert_first(tables.clock, id=1, read_at=now, trusted_at=trusted_at)
+        first_seen_at, last_changed_at = tx.db.execute(_SPAN_OF_SOURCES).one()
+        trusted_at = min(surely_come, last_changed_at or now)
+        tx.insert_first(
+            tables.clock, id=1, read_at=now, trusted_at=trusted_at, trusted_since=first_seen_at or trusted_at
+        )
     else:
-        elapsed = now - last.read_at
+        elapsed, since = now - last.read_at, last.trusted_since
         gain = 2 * elapsed if timedelta(0) < elapsed <= _JUMP else timedelta(0)
-        trusted_at = max(last.trusted_at, min(last.trusted_at + gain, now, database_now))
-        tx.update_all(tables.clock, {last.id: {"read_at": now, "trusted_at": trusted_at}})
+        trusted_at = max(last.trusted_at, min(last.trusted_at + gain, surely_come))
+        if now < trusted_at <= since + _JUMP:
+            # Watching may have begun on a wrong clock, and there is little history to lose.
+            trusted_at = since = surely_come
+        tx.update_all(tables.clock, {last.id: {"read_at": now, "trusted_at": trusted_at, "trusted_since": since}})
     return ClockReading(min(trusted_at, now), behind_by=_beyond_skew(max(now, trusted_at, database_now) - now))
 
 

@@ -211,10 +211,13 @@ problem = _table(
     UniqueConstraint("source_id", "kind"),
 )
 
+# One row: how far sweeps believe the clock.
 clock = _table(
     "clock",
     Column("read_at", Moment, nullable=False),
     Column("trusted_at", Moment, nullable=False),
+    # When watching began, by the same clock.
+    Column("trusted_since", Moment, nullable=False),
 )
 
 past_standing = _table(

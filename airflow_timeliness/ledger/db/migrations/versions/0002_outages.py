@@ -91,7 +91,7 @@ def add_outages() -> None:
         parent="source",
         indexes=("source_id deadline", "source_id ended_at", "ended_at", "is_counted"),
     )
-    create("clock", *required(read_at=MOMENT, trusted_at=MOMENT))
+    create("clock", *required(read_at=MOMENT, trusted_at=MOMENT, trusted_since=MOMENT))
     extend(
         "source",
         *optional(outage_id=BIG_ID, wake_at=MOMENT, changed_at=MOMENT, rule_held_for=MOMENT),
