@@ -22,14 +22,13 @@ if TYPE_CHECKING:
 
 
 class ProfileTableOperator(SqlOperator):
-    """Count a table's rows, and record a delivery if there are any and they have changed. The count goes to XCom.
+    """Count a table's rows, and record a delivery if there are any. The count goes to XCom.
 
     :param conn_id: Any SQL connection. (templated)
     :param table: ``table`` or ``schema.table``. (templated)
     :param filter: A SQL condition, such as ``"day = '{{ ds }}'"``. (templated)
     :param source: The source's name; by default, the table's. (templated)
-    :param require_change: By default it is a delivery only if the count or the rendered filter differs from that of
-        this task's last delivery. With ``True`` the count must differ, and with ``False`` any rows are a delivery.
+    :param require_change: It is a delivery only if the count differs from that of this task's last delivery.
     :param time_field: It is a delivery only if this column's newest time has moved forward. The count then has no say.
         (templated)
     :param loaded_at_field: Like ``time_field``, and the delivery is dated by that time. (templated)
@@ -52,7 +51,7 @@ class ProfileTableOperator(SqlOperator):
         table: str,
         filter: str | None = None,
         source: str | None = None,
-        require_change: bool | None = None,
+        require_change: bool = False,
         time_field: str | None = None,
         loaded_at_field: str | None = None,
         field_format: str | None = None,
@@ -80,12 +79,15 @@ class ProfileTableOperator(SqlOperator):
             source = checked_name(self.source)
             profile = self._profile(column)
             loaded_at = self._loaded_at(profile)
+        version = f"count of {profile.rows}" if self.require_change else None
+        if column:
+            version = f"newest value {profile.greatest}"[:250]
         try:
             receipt = TimelinessHook().record(
                 source,
                 context,
                 rows=profile.rows,
-                data_version=self._data_version(profile),
+                data_version=version,
                 newest=profile.newest,
                 delivered_at=loaded_at,
             )
@@ -95,20 +97,8 @@ class ProfileTableOperator(SqlOperator):
                 f"Column {column!r} of {self.table}: {error} {advice}" if column else str(error)
             ) from None
         if receipt.unchanged:
-            if profile.rows and not column:
-                self.log.info("If a load can leave the count as it was, give time_field, or require_change=False.")
             no_delivery(self, receipt.reason)
         return profile.rows
-
-    def _data_version(self, profile: TableProfile) -> str | None:
-        from airflow_timeliness.common.text import digest
-
-        if self.loaded_at_field or self.time_field:
-            return f"newest value {profile.greatest}"[:250]
-        if self.require_change is None and self.filter:
-            # Each day's partition may have as many rows. The filter's own text can be long, and hold a secret.
-            return f"count of {profile.rows} and filter ({digest(self.filter)[:12]})"
-        return f"count of {profile.rows}" if self.require_change or self.require_change is None else None
 
     def _profile(self, column: str | None) -> TableProfile:
         from zoneinfo import ZoneInfo

@@ -40,23 +40,14 @@ def test_rows_that_meet_the_filter_are_a_delivery_and_none_are_not(profile, loca
     assert [row.rows for row in local_world.history("order")] == [2]
 
 
-@pytest.mark.parametrize("arguments", ["source='orders'", "source='orders', filter='region IS NOT NULL'"])
-def test_the_same_count_again_is_no_delivery(profile, local_world, warehouse, arguments):
+def test_the_same_count_again_is_no_delivery(profile, local_world, warehouse):
+    arguments = "require_change=True, source='orders'"
     assert profile(arguments) == "success"
     local_world.deliver()
     assert profile(arguments) == "skipped"
     warehouse.execute("""INSERT INTO "order" VALUES ('2026-01-02', 'eu')""")
     assert profile(arguments) == "success"
     assert [row.rows for row in local_world.history()] == [3, None, 4]
-
-
-@pytest.mark.parametrize(
-    ("require_change", "states"),
-    [(None, "success success skipped"), (True, "success skipped skipped"), (False, "success success success")],
-)
-def test_whether_another_days_filter_with_as_many_rows_is_a_delivery(profile, require_change, states):
-    filters = [f"""region = 'eu' AND "Loaded At" = '2026-01-0{day}'""" for day in (1, 2, 2)]
-    assert [profile(f"filter={one!r}, require_change={require_change}") for one in filters] == states.split()
 
 
 def test_with_a_time_field_only_a_new_newest_value_is_a_delivery(profile, warehouse):
