@@ -147,6 +147,17 @@ def test_an_asset_or_a_dag_that_assets_trigger_needs_three_dates(world, estate):
     assert (watched(world), len(world.history("rates")), hindrances(world)) == (["dag:report", "rates"], 5, {})
 
 
+def test_naming_an_asset_ends_its_wait_for_three_dates(local_world, local):
+    for moment in ("5 01:00", "5 02:00", "5 03:00"):
+        local.event("rates", moment)
+    local.policies(EVERYTHING)
+    local_world.sweep("5 04:00")
+    assert watched(local_world) == []
+    local.policies(EVERYTHING + "- match: {assets: rates}")
+    assert local_world.sweep("5 04:01").finished
+    assert watched(local_world) == ["rates"]
+
+
 def test_what_is_paused_or_long_silent_waits_and_what_is_late_is_due_from_now(world, estate):
     daily(estate, "paused", days=4, outlets=["of_paused"], is_paused=True)
     daily(estate, "silent", until="2025-12-01T05:00", days=4)

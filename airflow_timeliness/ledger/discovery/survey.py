@@ -139,11 +139,19 @@ def _wanted_discoveries(estate: Estate, policies: Policies) -> dict[str, dict[st
         if name in estate.sources and (stages.get(name) is Stage.WATCHED or _is_its_source(estate, policies, candidate))
     }
     newcomers = {
-        one.name: one.facts | {"stage": stages.get(one.name, Stage.QUEUED).value}
+        one.name: one.facts | {"stage": _stage_of_newcomer(estate, policies, one).value}
         for one in estate.without_source()
         if _is_picked(estate, policies, one)
     }
     return wanted | newcomers
+
+
+def _stage_of_newcomer(estate: Estate, policies: Policies, candidate: Candidate) -> Stage:
+    """One that waits only for more dates need not, once an entry gives its whole name."""
+    if (stored := estate.discoveries.get(candidate.name)) is None:
+        return Stage.QUEUED
+    waits_for_dates = stored.stage == Stage.WAITING and stored.waits_for_delivery_after is None
+    return Stage.QUEUED if waits_for_dates and policies.names(candidate.subject) else Stage(stored.stage)
 
 
 def _is_its_source(estate: Estate, policies: Policies, candidate: Candidate) -> bool:
