@@ -4,8 +4,10 @@ import io
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import select
 
 from airflow_timeliness.ledger.checks.failures import dismiss_failure
+from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.retention import prune
 from airflow_timeliness.ledger.deliveries.wait import awaited
 from airflow_timeliness.ledger.sources.delete import delete_source
@@ -154,3 +156,11 @@ def test_old_results_are_dropped_but_for_the_last_of_a_check_that_still_fails(lo
     check(local_world, "5 05:00", result(), result("pass", name="other"))
     prune(local_world.go(local_world.ledger.retention + timedelta(days=1)), local_world.now)
     assert [one.result.name for one in list_checks(local_world.ledger, "orders").worst] == ["gaps"]
+
+
+def test_a_checks_alerts_name_the_delivery_of_their_own_run(local_world):
+    check(local_world, "5 05:00", result())
+    check(local_world, "5 05:30", result("pass"))
+    with local_world.engine.connect() as db:
+        named = db.scalars(select(tables.alert.c.last_delivered_at).order_by(tables.alert.c.id)).all()
+    assert named == [at("5 05:00"), at("5 05:30")]

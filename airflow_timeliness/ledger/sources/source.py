@@ -18,7 +18,13 @@ from airflow_timeliness.ledger.alerts.outages import stored_outage
 from airflow_timeliness.ledger.db import tables
 from airflow_timeliness.ledger.db.clock import MOST_SKEW
 from airflow_timeliness.ledger.db.transactions import Transaction
-from airflow_timeliness.ledger.sources.stored_state import latest_arrivals, rule_columns, stored_state, with_memory
+from airflow_timeliness.ledger.sources.stored_state import (
+    latest_arrivals,
+    rule_columns,
+    standing_columns,
+    stored_state,
+    with_memory,
+)
 from airflow_timeliness.rules.models import Learned, Rule, TimeBetween
 from airflow_timeliness.rules.parsing import stored_rule
 from airflow_timeliness.schedule import from_history
@@ -131,8 +137,9 @@ class LockedSource:
         return int(self.columns["rule_id"])
 
     def snapshot(self) -> Snapshot:
+        """With the state as it is now, which the columns get only when the source is saved."""
         self.rule_id()
-        return Snapshot(self.columns, self.state.rule.notify, self.now)
+        return Snapshot(self.columns | standing_columns(self.state), self.state.rule.notify, self.now)
 
     def raise_alert(self, alert: NewAlert) -> int:
         """For what is no event of the state machine. Returns the alert's id."""
