@@ -399,6 +399,18 @@ def test_a_new_dag_gets_its_first_deadline_once_it_is_unpaused_and_scheduled(wor
     assert [one.deadline for one in list_statuses(world.ledger)] == [at("9 05:00")] * 2
 
 
+def test_a_dag_that_is_unpaused_after_its_rule_was_saved_needs_no_policy_to_be_due(local_world, local):
+    local_world.watch({"dag": "load"})
+    local_world.sweep("5 00:30")
+    new_dag(local, "load", is_paused=True)
+    local_world.sweep("5 01:30")
+    assert local_world.standing().deadline is None
+    local.change("load", is_paused=False)
+    local_world.sweep("5 02:30")
+    local_world.sweep("6 05:01")
+    assert local_world.kinds().count("missed") == 1
+
+
 def test_a_first_deadline_can_be_skipped_and_goes_with_its_dag(local_world, local):
     new_dag(local, "load")
     local_world.watch({"dag": "load"})
