@@ -101,7 +101,9 @@ def declare_skip(
         return page.after(done, "source", name=scope.name)
     if skipped.takes_deadlines:
         done = "skipped_all" if skipped.sources == form.shown.count(".") else "skipped_some"
-    return page.after(done, **scope.filters | {"status": None}, count=skipped.sources)
+    # A skip can change their status, so that filter would hide them.
+    filters = {key: value for key, value in scope.filters.items() if key != "status"}
+    return page.after(done, **filters, count=skipped.sources)
 
 
 def _form(page: Page, ledger: Ledger, scope: _Scope, form: SkipForm, problem: LedgerError | None = None) -> Response:
