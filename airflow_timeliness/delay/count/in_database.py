@@ -40,14 +40,14 @@ def count_in_database(series: Series) -> DatabaseCount | None:
     sample = []
     if isinstance(dialect, TextDialect) and (series.shows_stored_time or minds_nulls):
         sample = dialect.sample(series.table, series.time, in_range.conditions)
-    skips_nulls = minds_nulls and None in sample
+    sets_nulls_aside = series.may_mix_in_null_times and (None in sample or not dialect.has_ordered_indexes)
     has_ties = not dialect.is_unique(series.table, [*series.partition, *series.order])
 
     texts = [text for text in sample if text is not None]
     tried: list[Reading] = []
     while len(tried) < _MOST_READINGS and (reading := reading_for(series, dialect, texts)) and reading not in tried:
         tried.append(reading)
-        count = DatabaseCount(Query(series, dialect, reading, in_range, skips_nulls, has_ties))
+        count = DatabaseCount(Query(series, dialect, reading, in_range, sets_nulls_aside, has_ties))
         try:
             return count.run()
         except _UnreadTimes:
@@ -74,15 +74,14 @@ class DatabaseCount:
         names, sql = query.totals()
         # The sum or the least of no rows is NULL.
         found = self._found = {name: int(value or 0) for name, value in zip(names, self._rows(sql)[0], strict=True)}
-        timed, nulls = found["all_rows"], found.get("null_times", 0)
-        if found["read_rows"] < timed and not query.skips_nulls and not series.window:
-            reads_all = series.kind.is_time and not query.dialect.has_unreal_times
-            nulls = timed - found["read_rows"] if reads_all else int(self._rows(query.null_times())[0][0])
-            timed -= nulls
+        timed = found.get("timed_rows", found["all_rows"])
+        if found["read_rows"] < timed and "timed_rows" not in found and not series.window:
+            timed -= int(self._rows(query.null_times())[0][0])
+        nulls = found["all_rows"] - timed
         if found["read_rows"] < timed:
             raise _UnreadTimes
-        if nulls and query.mixes_in_null_times:
-            return DatabaseCount(replace(query, skips_nulls=True)).run()
+        if nulls and series.may_mix_in_null_times and not query.sets_nulls_aside:
+            return DatabaseCount(replace(query, sets_nulls_aside=True)).run()
         for key, column in series.order_keys.items():
             if found[f"{key}_nulls"]:
                 raise series.null_order_error(column)

@@ -26,8 +26,8 @@ class Query:
     dialect: Dialect
     reading: Reading
     column_range: ColumnRange
-    skips_nulls: bool
-    """Leave out the rows without a time, which then take a scan of their own to count."""
+    sets_nulls_aside: bool
+    """Keep the rows without a time from hiding a gap: by a filter, or by sorting them to one end."""
     has_ties: bool
 
     @property
@@ -35,15 +35,15 @@ class Query:
         """Whether a step's length is the difference of its times, so that the totals can hold the gaps."""
         return self.series.check.clock.is_plain(self.reading.has_zone)
 
-    @property
-    def mixes_in_null_times(self) -> bool:
-        """If so, the count is right only where it finds none."""
-        return self.series.may_mix_in_null_times and self.dialect.has_ordered_indexes and not self.skips_nulls
-
     def totals(self) -> tuple[list[str], str]:
         """The names of some numbers, and the query that gives one row of them."""
         series = self.series
         sums = {"all_rows": self.dialect.count("*"), "read_rows": self.dialect.count_read(TIME, self.reading)}
+        if self._filters_nulls:
+            sums["timed_rows"] = sums["all_rows"]
+        elif self.sets_nulls_aside and self.reading.kind:
+            # Any other reading is also NULL where a value cannot be read.
+            sums["timed_rows"] = self.dialect.count(TIME)
         for key in series.order_keys:
             sums[f"{key}_nulls"] = self.dialect.count_if(f"{key} IS NULL AND {TIME} IS NOT NULL")
         if self.is_plain:
@@ -61,8 +61,8 @@ class Query:
             outer |= {name: f"{'MAX' if name == 'latest' else 'MIN'}({name})" for name in extremes}
             outer["late_starts"] = self.dialect.count_if(f"earliest > {edges.latest_first}")
             outer["early_stops"] = self.dialect.count_if(f"latest < {edges.earliest_last}")
-        if self.skips_nulls:
-            outer["null_times"] = f"({self.null_times()})"
+        if self._filters_nulls:
+            outer["all_rows"] = f"all_rows + ({self.null_times()})"
         named["tl_totals"] = f"{_select(sums | extremes)}\n{source}"
         return list(outer), _with(named, f"SELECT {', '.join(outer.values())}\nFROM tl_totals")
 
@@ -141,6 +141,10 @@ class Query:
         )
 
     @property
+    def _filters_nulls(self) -> bool:
+        return self.sets_nulls_aside and self.dialect.counts_nulls_at_once
+
+    @property
     def _by_partition(self) -> str:
         return f"\nGROUP BY {', '.join(self.series.partition_keys)}" if self.series.partition else ""
 
@@ -186,8 +190,7 @@ class Query:
         order = [key for key in series.sort if self.has_ties or key != TIME or series.time in series.order]
         columns = {STORED_TIME: series.time.sql} if with_stored else {}
         paired = self.dialect.pair("tl_times", list(series.partition_keys), order, [TIME, *columns])
-        if series.may_mix_in_null_times and not self.dialect.has_ordered_indexes:
-            # Without their order values, the rows that have no time go to one end, and the same scan counts them.
+        if self.sets_nulls_aside and not self._filters_nulls:
             has_time = f"{series.time.sql} IS NOT NULL"
             columns |= {key: f"CASE WHEN {has_time} THEN {by.sql} END" for key, by in series.order_keys.items()}
         return self._times(columns) | paired
@@ -196,7 +199,7 @@ class Query:
         """Ends in ``tl_times``: the keys and the time of each row that counts."""
         series, reading = self.series, self.reading
         carried = {alias: column.sql for alias, column in series.keys.items()} | (more or {})
-        timed_only = [f"{series.time.sql} IS NOT NULL"] if self.skips_nulls else []
+        timed_only = [f"{series.time.sql} IS NOT NULL"] if self._filters_nulls else []
         named, source = {}, series.table.rows(*self.column_range.conditions, *timed_only)
         if reading.columns:
             named["tl_texts"] = f"{_select({**carried, **reading.columns})}\n{source}{self.dialect.fence}"

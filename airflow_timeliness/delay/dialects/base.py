@@ -104,9 +104,9 @@ class Dialect(Engine, ABC):
     decimal_type = "DECIMAL(28, 9)"
     float_type = "DOUBLE"
     has_ordered_indexes = False
-    """Whether an index may save the sort, which it cannot do for an expression."""
-    has_unreal_times = True
-    """Whether its own dates and timestamps may be such as ``infinity`` or ``0000-00-00``."""
+    """Whether an index may save the sort. It cannot once NULL times are set aside, so that waits until one is seen."""
+    counts_nulls_at_once = False
+    """Whether a query for a column's NULLs costs less than taking their rows through a sort."""
     fence = ""
     """Ends a subquery whose columns would otherwise be worked out again at each use."""
 

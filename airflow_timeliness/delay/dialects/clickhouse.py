@@ -14,7 +14,7 @@ from airflow_timeliness.sql.table import Column, Table
 class ClickHouse(TextDialect):
     name = "ClickHouse"
     ignores_letter_case = False
-    has_unreal_times = False
+    counts_nulls_at_once = True
     kinds: ClassVar[Mapping[Any, Kind]] = {
         **dict.fromkeys(["DateTime", "DateTime64"], Kind.INSTANT),
         **dict.fromkeys(["Date", "Date32"], Kind.DATE),

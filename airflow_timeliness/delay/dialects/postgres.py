@@ -75,18 +75,17 @@ class Postgres(TextDialect):
         return f"CASE WHEN isfinite({time}) THEN CAST(EXTRACT(EPOCH FROM {time}) * 1000000 AS BIGINT) END"
 
     def time_reading(self, column: str, kind: Kind) -> Reading:
-        # Subtracting timestamps gives elapsed time, and is much cheaper than EXTRACT.
+        # Adding hours to a timestamp adds elapsed time, and is much cheaper than EXTRACT.
         time = f"CAST({column} AS TIMESTAMP)" if kind is Kind.DATE else column
         return Reading(time, has_zone=kind is Kind.INSTANT, kind=kind)
 
     def count_read(self, time: str, reading: Reading) -> str:
-        # From version 17, subtracting "infinity" is no error.
         return self.count_if(f"isfinite({time})") if reading.kind else super().count_read(time, reading)
 
     def longer_than(self, start: str, end: str, micros: int, reading: Reading) -> str:
         if not reading.kind:
             return super().longer_than(start, end, micros, reading)
-        return f"{end} - {start} > INTERVAL '{describe_length(micros)}'"
+        return f"{end} > {start} + INTERVAL '{describe_length(micros, in_days=False)}'"
 
     def parsed(self, text: str) -> str:
         return f"CAST({text} AS TIMESTAMP)"

@@ -13,7 +13,6 @@ from airflow_timeliness.sql.table import Column, Table
 
 class Trino(TextDialect):
     name = "Trino"
-    has_unreal_times = False
     kinds: ClassVar[Mapping[Any, Kind]] = {
         "timestamp with time zone": Kind.INSTANT,
         "timestamp": Kind.LOCAL,
