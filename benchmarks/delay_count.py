@@ -37,6 +37,8 @@ class Engine:
     table_options: str = ""
     turns: int = 1
     """More where a query is quick."""
+    warm_up: int = 1
+    """Turns that do not count. More where the engine compiles what it runs often."""
 
 
 _SERIES = "SELECT id FROM generate_series(1, CAST({rows} AS BIGINT)) ids(id)"
@@ -61,6 +63,7 @@ ENGINES = {
         " FROM UNNEST(sequence(0, {rows} / 1000 - 1)) a(high), UNNEST(sequence(1, 1000)) b(low)",
         "date_add('second', {second}, TIMESTAMP '2026-01-01 00:00:00.000000')",
         "t - previous > INTERVAL '10' MINUTE",
+        warm_up=4,
     ),
 }
 UNEVEN = "id + id * id % 7 - 3 * (id % 2)"
@@ -204,14 +207,15 @@ def seconds_of(action, *arguments):
 def speed(options):
     """Both sides open their own connection, and take turns so that other load falls on both."""
     for name in options.engines:
+        engine = ENGINES[name]
         for case in [
             case for case in cases(options.rows) if case.runs_on(name) and re.search(options.only, case.title)
         ]:
             fill(name, options.rows, case)
             turns = [
                 (seconds_of(execute, name, bare_query(name, case)), seconds_of(run_ours, name, options.rows, case))
-                for _ in range(1 + options.repeats * ENGINES[name].turns)
-            ][1:]
+                for _ in range(engine.warm_up + options.repeats * engine.turns)
+            ][engine.warm_up :]
             bare, ours = (statistics.median(side) for side in zip(*turns, strict=True))
             ratio = statistics.median(ours / bare for bare, ours in turns)
             yield name, case.title, f"{bare:.2f} s", f"{ours:.2f} s", ratio, case.target

@@ -39,7 +39,8 @@ class Query:
         """The names of some numbers, and the query that gives one row of them."""
         series = self.series
         sums = {"all_rows": self.dialect.count("*"), "read_rows": self.dialect.count_read(TIME, self.reading)}
-        if self._filters_nulls:
+        lacks_nulls = self._filters_nulls and self.is_plain
+        if lacks_nulls:
             sums["timed_rows"] = sums["all_rows"]
         elif self.sets_nulls_aside and self.reading.kind:
             # Any other reading is also NULL where a value cannot be read.
@@ -61,7 +62,7 @@ class Query:
             outer |= {name: f"{'MAX' if name == 'latest' else 'MIN'}({name})" for name in extremes}
             outer["late_starts"] = self.dialect.count_if(f"earliest > {edges.latest_first}")
             outer["early_stops"] = self.dialect.count_if(f"latest < {edges.earliest_last}")
-        if self._filters_nulls:
+        if lacks_nulls:
             outer["all_rows"] = f"all_rows + ({self.null_times()})"
         named["tl_totals"] = f"{_select(sums | extremes)}\n{source}"
         return list(outer), _with(named, f"SELECT {', '.join(outer.values())}\nFROM tl_totals")
@@ -76,9 +77,8 @@ class Query:
         return extremes
 
     def null_times(self) -> str:
-        # In MySQL, IS NULL also finds the date 0000-00-00 in a NOT NULL column.
-        time, count = self.series.time.sql, self.dialect.count
-        return f"SELECT {count('*')} - {count(time)} {self.series.table.rows(f'{time} IS NULL')}"
+        time = self.series.time.sql
+        return f"SELECT {self.dialect.count_nulls(time)} {self.series.table.rows(f'{time} IS NULL')}"
 
     def measured_gaps(self, table: ClockTable) -> str:
         """The gaps, and the steps that go far backward."""
@@ -142,7 +142,7 @@ class Query:
 
     @property
     def _filters_nulls(self) -> bool:
-        return self.sets_nulls_aside and self.dialect.counts_nulls_at_once
+        return self.sets_nulls_aside and self.dialect.counts_nulls_cheaply
 
     @property
     def _by_partition(self) -> str:
@@ -190,17 +190,18 @@ class Query:
         order = [key for key in series.sort if self.has_ties or key != TIME or series.time in series.order]
         columns = {STORED_TIME: series.time.sql} if with_stored else {}
         paired = self.dialect.pair("tl_times", list(series.partition_keys), order, [TIME, *columns])
-        if self.sets_nulls_aside and not self._filters_nulls:
-            has_time = f"{series.time.sql} IS NOT NULL"
+        has_time = f"{series.time.sql} IS NOT NULL"
+        if self._filters_nulls:
+            return self._times(columns, has_time) | paired
+        if self.sets_nulls_aside:
             columns |= {key: f"CASE WHEN {has_time} THEN {by.sql} END" for key, by in series.order_keys.items()}
         return self._times(columns) | paired
 
-    def _times(self, more: Named | None = None) -> Named:
+    def _times(self, more: Named | None = None, *conditions: str) -> Named:
         """Ends in ``tl_times``: the keys and the time of each row that counts."""
         series, reading = self.series, self.reading
         carried = {alias: column.sql for alias, column in series.keys.items()} | (more or {})
-        timed_only = [f"{series.time.sql} IS NOT NULL"] if self._filters_nulls else []
-        named, source = {}, series.table.rows(*self.column_range.conditions, *timed_only)
+        named, source = {}, series.table.rows(*self.column_range.conditions, *conditions)
         if reading.columns:
             named["tl_texts"] = f"{_select({**carried, **reading.columns})}\n{source}{self.dialect.fence}"
             carried, source = {alias: alias for alias in carried}, f"FROM tl_texts{self.dialect.fence}"

@@ -105,7 +105,7 @@ class Dialect(Engine, ABC):
     float_type = "DOUBLE"
     has_ordered_indexes = False
     """Whether an index may save the sort. It cannot once NULL times are set aside, so that waits until one is seen."""
-    counts_nulls_at_once = False
+    counts_nulls_cheaply = False
     """Whether a query for a column's NULLs costs less than taking their rows through a sort."""
     fence = ""
     """Ends a subquery whose columns would otherwise be worked out again at each use."""
@@ -152,6 +152,10 @@ class Dialect(Engine, ABC):
 
     def count_if(self, condition: str) -> str:
         return self.count(f"CASE WHEN {condition} THEN 1 END")
+
+    def count_nulls(self, column: str) -> str:
+        """Among the rows in which the column ``IS NULL``."""
+        return self.count("*")
 
     def count_read(self, time: str, reading: Reading) -> str:
         return self.count(time)

@@ -14,7 +14,7 @@ from airflow_timeliness.sql.table import Column, Table
 class ClickHouse(TextDialect):
     name = "ClickHouse"
     ignores_letter_case = False
-    counts_nulls_at_once = True
+    counts_nulls_cheaply = True
     kinds: ClassVar[Mapping[Any, Kind]] = {
         **dict.fromkeys(["DateTime", "DateTime64"], Kind.INSTANT),
         **dict.fromkeys(["Date", "Date32"], Kind.DATE),

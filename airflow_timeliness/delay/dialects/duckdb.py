@@ -15,7 +15,7 @@ _STRFTIME = {"yyyy": "%Y", "MM": "%m", "dd": "%d", "HH": "%H", "mm": "%M", "ss":
 class DuckDB(TextDialect):
     name = "DuckDB"
     opening = ("BEGIN TRANSACTION READ ONLY",)
-    counts_nulls_at_once = True
+    counts_nulls_cheaply = True
     kinds: ClassVar[Mapping[Any, Kind]] = {
         "TIMESTAMP WITH TIME ZONE": Kind.INSTANT,
         **dict.fromkeys(["TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"], Kind.LOCAL),

@@ -41,6 +41,9 @@ class MySQL(TextDialect):
         # Collations take 't' for 'T', and the digits of other scripts for ours.
         return f"CAST({value} AS CHAR CHARACTER SET utf8mb4) COLLATE utf8mb4_bin"
 
+    def count_nulls(self, column: str) -> str:
+        return f"COUNT(*) - COUNT({column})"  # IS NULL also finds the date 0000-00-00 in a NOT NULL column.
+
     def concat(self, texts: Sequence[str]) -> str:
         return f"CONCAT({', '.join(texts)})"
 

@@ -13,6 +13,7 @@ from airflow_timeliness.sql.table import Column, Table
 
 class Trino(TextDialect):
     name = "Trino"
+    counts_nulls_cheaply = True
     kinds: ClassVar[Mapping[Any, Kind]] = {
         "timestamp with time zone": Kind.INSTANT,
         "timestamp": Kind.LOCAL,
