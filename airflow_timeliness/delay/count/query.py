@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from airflow_timeliness.delay.count.clock_table import ClockTable
 from airflow_timeliness.delay.count.column_range import ColumnRange
@@ -192,7 +192,8 @@ class Query:
         paired = self.dialect.pair("tl_times", list(series.partition_keys), order, [TIME, *columns])
         has_time = f"{series.time.sql} IS NOT NULL"
         if self._filters_nulls:
-            return self._times(columns, has_time) | paired
+            time = self.dialect.never_null(self.reading.time) if series.kind.is_time else self.reading.time
+            return replace(self, reading=replace(self.reading, time=time))._times(columns, has_time) | paired
         if self.sets_nulls_aside:
             columns |= {key: f"CASE WHEN {has_time} THEN {by.sql} END" for key, by in series.order_keys.items()}
         return self._times(columns) | paired

@@ -157,6 +157,10 @@ class Dialect(Engine, ABC):
         """Among the rows in which the column ``IS NULL``."""
         return self.count("*")
 
+    def never_null(self, time: str) -> str:
+        """The reading of one of the engine's own times, in rows that all have one."""
+        return time
+
     def count_read(self, time: str, reading: Reading) -> str:
         return self.count(time)
 

@@ -40,6 +40,9 @@ class ClickHouse(TextDialect):
     def count_if(self, condition: str) -> str:
         return f"countIf({condition})"
 
+    def never_null(self, time: str) -> str:
+        return f"assumeNotNull({time})"  # A window over a nullable type is slower.
+
     def lag(self, value: str, window: str) -> str:
         # Faster than lagInFrame. The first row gets its own value, and so a step of no length.
         return f"first_value({value}) OVER ({window} ROWS BETWEEN 1 PRECEDING AND CURRENT ROW)"
