@@ -20,4 +20,4 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.fixtures", "tests.support.monitor"]
+pytest_plugins = ["tests.support.channel_clock", "tests.support.fixtures", "tests.support.monitor"]

@@ -1,9 +1,7 @@
 """A channel that is down, refuses or hangs costs no other message its way out."""
 
-import time
 from datetime import timedelta
 from threading import Event, Lock
-from types import SimpleNamespace
 
 import pytest
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
@@ -51,19 +49,17 @@ def test_a_template_that_fails_on_a_digest_gets_each_alert_alone(local_world, mo
 
 
 @pytest.mark.parametrize("hangs", [False, True])
-def test_one_message_that_never_goes_is_set_aside_and_the_rest_get_through(local_world, monitor, hangs):
+def test_one_message_that_never_goes_is_set_aside_and_the_rest_get_through(local_world, monitor, channel_clock, hangs):
     poison, *others = watch(local_world, 12)
-    release = Event()
 
     def refuses(alert):
         is_poison = holds(poison)(alert) and alert.is_open
         if is_poison and hangs:
-            release.wait()
+            channel_clock.sleep(3600)
         return is_poison
 
     inbox = Inbox(refuses)
-    monitor("5 06:01", more=12, seconds=0.6 if hangs else 30, default=inbox)
-    release.set()
+    monitor("5 06:01", more=12, default=inbox)
     assert sorted(inbox.told) == [(name, "missed") for name in others]
     assert set_aside_sources(local_world) == [poison]
     assert "keeps refusing 1 alert" in health(local_world.ledger).problems[-1]
@@ -142,20 +138,18 @@ def test_one_sources_messages_keep_their_order_when_a_channel_recovers(local_wor
     assert inbox.told == [("orders", "missed"), ("orders", "arrived_late")]
 
 
-def test_a_slow_answer_counts_and_is_not_sent_again(local_world, monitor):
+def test_a_slow_answer_counts_and_is_not_sent_again(local_world, monitor, channel_clock):
     local_world.watch(DAILY)
-    inbox = Inbox(refuses=lambda _: time.sleep(1.1))
-    monitor("5 06:01", more=1, seconds=2, default=inbox)
-    assert inbox.told == [("orders", "missed")]
+    inbox = Inbox(refuses=lambda _: channel_clock.sleep(20))
+    monitor("5 06:01", more=1, seconds=30, default=inbox)
+    assert (inbox.calls, inbox.told) == (1, [("orders", "missed")])
 
 
-def test_a_message_that_starts_as_time_runs_out_is_not_sent_again(local_world, monitor, monkeypatch):
-    names = watch(local_world, 2)
-    inbox = Inbox(refuses=lambda _: time.sleep(0.3))
-    clock = SimpleNamespace(monotonic=lambda: 29.99 if inbox.calls else 0)
-    monkeypatch.setattr("airflow_timeliness.notifications.sender.time", clock)
+def test_a_message_that_starts_as_time_runs_out_is_not_sent_again(local_world, monitor, channel_clock):
+    names = watch(local_world, 3)
+    inbox = Inbox(refuses=lambda _: channel_clock.sleep(14.9 if inbox.calls < 3 else 5))
     monitor("5 06:01", more=2, seconds=30, default=inbox)
-    assert (inbox.calls, inbox.told) == (2, [(name, "missed") for name in names])
+    assert (inbox.calls, inbox.told) == (3, [(name, "missed") for name in names])
 
 
 def test_alerts_wait_for_the_only_monitor_with_channels(local_world, monitor):
