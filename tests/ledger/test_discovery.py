@@ -108,6 +108,38 @@ def test_outlets_are_excluded_and_routed_with_their_dags(world, estate):
     assert sorted(told(world)) == [("payments", "missed"), ("shared", "missed")]
 
 
+def test_deleting_a_dag_that_its_tag_excluded_raises_no_alert_for_its_outlet(world, estate):
+    daily(estate, "trial", days=3, tags=["scratch"], outlets=["trial.rows"])
+    daily(estate, "load", days=3, outlets=["orders"])
+    estate.policies(BY_SIX + "  exclude: {dag_tags: scratch}")
+    world.sweep()
+    estate.delete(DagModel, DagModel.dag_id == "trial")
+    for day in (5, 6):
+        world.sweep(f"{day} 06:01")
+    assert (watched(world), told(world)) == (["orders"], [("orders", "missed")])
+
+
+@pytest.mark.parametrize("change", [{"is_paused": True}, {"is_stale": True}, None])
+def test_an_undeclared_asset_whose_sender_has_stopped_waits_for_its_next_event(local_world, local, change):
+    for dag_id in ("stopped", "running"):
+        local.dag(dag_id)
+        local.ran_daily(dag_id, "4 05:00", 3, outlets=[f"of_{dag_id}"])
+    if change:
+        local.change("stopped", **change)
+    else:
+        local.delete(DagModel, DagModel.dag_id == "stopped")
+    local.policies('- {match: {assets: "*"}, rule: {mode: daily, time: "06:00"}}')
+    local_world.sweep()
+    local_world.sweep("5 06:01")
+    assert told(local_world) == [("of_running", "missed")]
+    assert hindrances(local_world)["of_stopped"] == "Paused or removed, so it waits for its next delivery"
+
+    local.event("of_stopped", "6 05:00", source_dag_id="running")
+    local_world.sweep("6 05:01")
+    local_world.sweep("7 06:01")
+    assert ("of_stopped", "missed") in told(local_world)
+
+
 def test_what_patterns_pass_over(world, estate):
     for dag_id, timetable in [
         ("monitor", "CronTriggerTimetable"),

@@ -34,7 +34,7 @@ class Hindrance(StrEnum):
             Hindrance.DELETED: "Its source was deleted",
             Hindrance.NO_SCHEDULE: "It has no schedule",
             Hindrance.FEW_DATES: "It has delivered on fewer than three dates",
-            Hindrance.PAUSED: "Paused, so it waits for its next delivery",
+            Hindrance.PAUSED: "Paused or removed, so it waits for its next delivery",
             Hindrance.SILENT: "Long silent, so it waits for its next delivery",
         }[self]
 
