@@ -85,14 +85,12 @@ def producers(db: Connection, target: AssetTarget | DagTarget) -> list[Dag]:
 
 def is_stopped(db: Connection, target: AssetTarget | DagTarget, dags: Collection[Dag]) -> bool:
     """Whether all that make it are paused or gone. ``dags`` are its ``producers``."""
-    if dags or isinstance(target, DagTarget):
-        return bool(dags) and all(dag.is_paused or dag.is_stale for dag in dags)
-    # Airflow forgets the outlets of a deleted DAG, and never knows those behind an alias.
-    asset = lasting_asset(db, target.asset)
-    if asset is None or not asset.made_by:
-        return False
-    senders = db.execute(_DAGS_WITH_PAUSE.where(_dag.dag_id.in_(list(asset.made_by))))
-    return all(sender.is_paused or sender.is_stale for sender in senders)
+    makers = [dag.dag_id for dag in dags]
+    if not makers and isinstance(target, AssetTarget) and (asset := lasting_asset(db, target.asset)):
+        # Airflow forgets the outlets of a deleted DAG, and never knows those behind an alias.
+        makers = list(asset.made_by)
+        dags = [_dag_of(row) for row in db.execute(_DAGS_WITH_PAUSE.where(_dag.dag_id.in_(makers)))]
+    return bool(makers) and all(dag.is_paused or dag.is_stale for dag in dags)
 
 
 def _dag_of(row: AnyRow) -> Dag:

@@ -39,8 +39,7 @@ def readiness(
     dags = inventory.producers(tx.db, target)
     has_own_clock = isinstance(target, DagTarget) and not any(dag.is_triggered_by_assets for dag in dags)
     is_silent = bool(times) and now - last > max(_LONG_SILENCE, _SILENT_GAPS * _usual_gap(times))
-    is_stopped = inventory.is_stopped(tx.db, target, dags)
-    still_waits = is_stopped if waits_after is None or not times else last <= waits_after
+    still_waits = inventory.is_stopped(tx.db, target, dags) if waits_after is None or not times else last <= waits_after
 
     hindrance = None
     if not (has_own_clock or is_named or _has_enough_dates(records, times)):
