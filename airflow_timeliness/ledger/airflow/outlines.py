@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from sqlalchemy import Connection
@@ -32,11 +32,12 @@ def read_outlines(db: Connection, known: Outlines) -> Outlines:
     """Of each DAG's latest version. Only those that are not among the known ones are read."""
     versions = task_graphs.latest_versions(db)
     found = {dag_id: known[dag_id] for dag_id, version in versions.items() if known.get(dag_id, (None,))[0] == version}
+    find = cache(lambda uri: assets.find_assets(db, [uri]).get(uri))
     changed = [version for dag_id, version in versions.items() if dag_id not in found]
     for dag_id, dag in task_graphs.stored_dags(db, changed):
         unknown_uris: list[str] = []
         try:
-            outline = _outline(dag, partial(_name_of_uri, db, unknown_uris))
+            outline = _outline(dag, partial(_name_of_uri, find, unknown_uris))
         except (AttributeError, KeyError, TypeError):
             log.exception("Could not read the structure of the DAG %r. Causes will not be looked for in it", dag_id)
             outline = DagOutline()
@@ -45,8 +46,8 @@ def read_outlines(db: Connection, known: Outlines) -> Outlines:
     return found
 
 
-def _name_of_uri(db: Connection, unknown_uris: list[str], uri: str) -> str:
-    if found := assets.find_assets(db, [uri]).get(uri):
+def _name_of_uri(find: Callable[[str], assets.Found | None], unknown_uris: list[str], uri: str) -> str:
+    if found := find(uri):
         return min(found.asset_names, default=uri)
     unknown_uris.append(uri)
     return uri

@@ -54,7 +54,12 @@ def survey(ledger: Ledger, monitor: str, unfollowed_assets: Collection[int] = ()
     if last.at and abs(now - last.at) < timedelta(hours=1):
         return []
     last.at = now
-    return reads(_lacking_first_deadline)(ledger)
+    return _look_at_new_dags(ledger)
+
+
+@reads
+def _look_at_new_dags(tx: Transaction) -> list[str]:
+    return _lacking_first_deadline(tx, set(tx.db.scalars(WITH_A_RUN_AHEAD)))
 
 
 @reads
@@ -112,22 +117,21 @@ def _survey(tx: Transaction, monitor: str) -> list[str]:
         "surveyed_sources": None if is_taking_in else str(newest_rule),
     }
     tx.db.execute(tables.policies.update().values(surveyed))
-    _queue_unpaused_dags(tx)
-    return sorted({*changed, *_lacking_first_deadline(tx)})
-
-
-def _queue_unpaused_dags(tx: Transaction) -> None:
-    """A new DAG is paused at first, and one that only ever fails has no delivery to tell us that it runs."""
     running = set(tx.db.scalars(WITH_A_RUN_AHEAD))
+    _queue_unpaused_dags(tx, running)
+    return sorted({*changed, *_lacking_first_deadline(tx, running)})
+
+
+def _queue_unpaused_dags(tx: Transaction, running: set[str]) -> None:
+    """A new DAG is paused at first, and one that only ever fails has no delivery to tell us that it runs."""
     waits = (_discovery.stage == Stage.WAITING.value, _discovery.waits_for_delivery_after == EVER)
     waiting = tx.db.execute(select(_discovery.id, _discovery.dag_id).where(*waits)).all()
     for ids in batches([id_ for id_, dag_id in waiting if dag_id in running]):
         tx.db.execute(tables.discovery.update().where(_discovery.id.in_(ids), *waits).values(stage=Stage.QUEUED.value))
 
 
-def _lacking_first_deadline(tx: Transaction) -> list[str]:
+def _lacking_first_deadline(tx: Transaction, running: set[str]) -> list[str]:
     """The sources with no deadline whose DAG was paused or unknown at first, and now has a run ahead."""
-    running = set(tx.db.scalars(WITH_A_RUN_AHEAD))
     lacks = (_source.deadline.is_(None), _source.last_delivered_at.is_(None), _source.followed_task.is_(None))
     lacking = select(_source.name, _source.followed_dag).where(*lacks)
     return [name for name, dag_id in tx.db.execute(lacking) if dag_id in running]
