@@ -44,7 +44,7 @@ class Clock:
 
     @cached_property
     def has_breaks(self) -> bool:
-        return self.hours is not None or self.days_off != DaysOff()
+        return self.hours is not None or not self.days_off.is_empty
 
     @cached_property
     def is_utc(self) -> bool:
