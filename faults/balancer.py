@@ -6,10 +6,11 @@ from contextlib import suppress
 from itertools import count
 from queue import Empty, SimpleQueue
 from socketserver import BaseRequestHandler, ThreadingTCPServer
-from threading import Thread
+
+from tests.support.servers import InBackground
 
 
-class Balancer(ThreadingTCPServer):
+class Balancer(InBackground, ThreadingTCPServer):
     """Gives each connection to the next server that accepts it. It never repeats a request."""
 
     daemon_threads = True
@@ -21,14 +22,6 @@ class Balancer(ThreadingTCPServer):
         self.interceptors = SimpleQueue()
         """Put a function here to lose the next receipt of a delivery. It is called with the server's port."""
         self._turns = count()
-
-    def __enter__(self):
-        Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def connect(self):
         first = next(self._turns) % len(self.server_ports)

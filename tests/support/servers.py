@@ -28,12 +28,8 @@ def program(name):
     return shutil.which(name, path=os.pathsep.join(folders)) or unavailable(f"{name} is not installed")
 
 
-class HttpServer(ThreadingHTTPServer):
-    """Answers at `url` for as long as its `with` block lasts."""
-
-    def __init__(self, handler):
-        super().__init__(("127.0.0.1", 0), handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+class InBackground:
+    """Has a `socketserver` server answer for as long as its `with` block lasts."""
 
     def __enter__(self):
         Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -42,6 +38,12 @@ class HttpServer(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+class HttpServer(InBackground, ThreadingHTTPServer):
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
 
 
 def free_port():
